@@ -1,0 +1,1 @@
+"""Machinery that knows no mathematics: lanes, compiling, threads and autodiff bridges."""

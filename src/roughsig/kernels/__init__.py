@@ -1,0 +1,1 @@
+"""The signature kernel: its settings, planner, cell rules and drivers."""

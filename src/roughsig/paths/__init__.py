@@ -1,0 +1,1 @@
+"""Paths as values: the input gate, rough paths and transforms."""
