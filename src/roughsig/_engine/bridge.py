@@ -4,15 +4,17 @@ An operation knows NumPy alone. `apply` runs it directly on NumPy inputs, and ot
 to the PyTorch or the JAX side, each of which is imported when its first tensor arrives.
 """
 
+import functools
 import sys
-from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Spec = tuple[tuple[int, ...], DTypeLike]
 Framework = Literal["numpy", "torch", "jax"]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Operation(Protocol):
@@ -35,6 +37,25 @@ class Operation(Protocol):
         """The gradient of <cotangent, result> in each input, None standing for zero."""
 
 
+def traceable(function: Function) -> Function:
+    """Make a function from tensors and settings to one tensor a single node to `torch.compile`.
+
+    The compiler then runs it on tensors without values, as `jax.jit` would, and never reads its
+    code. So it may use NumPy freely, and needs no graph break.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from roughsig._engine import bridge_dynamo
+
+            return bridge_dynamo.call(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return wrapper  # type: ignore[return-value]
+
+
+@traceable
 def apply(operation: Any, *inputs: Any) -> Any:
     """The result of an `Operation`: NumPy for NumPy inputs, else a tensor with gradients.
 
@@ -72,3 +93,17 @@ def framework(*values: Any) -> Framework:
             )
         found = kind
     return found
+
+
+def stand_in(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """An array that takes no memory, to show `Operation.outputs` the form of a traced input."""
+    return np.broadcast_to(np.zeros((), dtype), tuple(map(int, shape)))
+
+
+def gradients(operation: Operation, cotangent: Any, inputs: Any, outputs: Any) -> list[Any]:
+    """The operation's pullback, each gradient in the shape and dtype of its input."""
+    found = operation.pullback(cotangent, inputs, outputs)
+    return [
+        np.zeros(x.shape, x.dtype) if g is None else np.asarray(g, x.dtype).reshape(x.shape)
+        for g, x in zip(found, inputs, strict=True)
+    ]

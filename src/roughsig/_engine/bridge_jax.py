@@ -1,0 +1,172 @@
+"""The JAX side of the bridge: `custom_vjp` over a direct call or, while tracing, a host callback.
+
+JAX refuses forward mode through `custom_vjp`, and the host primitive refuses second derivatives.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from roughsig._engine.bridge import Operation, Spec, gradients, stand_in
+
+Host = Callable[..., Sequence[Any]]
+
+
+def apply(operation: Operation, inputs: Sequence[Any]) -> jax.Array:
+    """`bridge.apply` when some input is a JAX array."""
+    # Constants never pass through JAX, which would round them to 32 bits.
+    places = [i for i, x in enumerate(inputs) if isinstance(x, jax.Array)]
+    tensors = [inputs[i] for i in places]
+    traced = any(isinstance(x, jax.core.Tracer) for x in tensors)
+    constants = [
+        None if i in places else np.array(x, copy=traced or None) for i, x in enumerate(inputs)
+    ]
+
+    def merged(arrays: Sequence[Any]) -> tuple[Any, ...]:
+        rest = iter(arrays)
+        return tuple(next(rest) if x is None else x for x in constants)
+
+    specs = operation.outputs(*merged([stand_in(x.shape, x.dtype) for x in tensors]))
+    shape, dtype = specs[0]
+    result_spec = (shape, jax.dtypes.canonicalize_dtype(dtype))
+
+    def forward(*arrays: Any, differentiated: bool) -> list[Any]:
+        result, *residuals = operation.forward(*merged(arrays), differentiated=differentiated)
+        narrowed = _narrow(result, result_spec[1])
+        if not differentiated:
+            return [narrowed]
+        return [narrowed, *map(_pack, [result, *residuals][first_packed:], packed_specs)]
+
+    # Residuals travel as raw words for the same reason, and with them a result that JAX rounds.
+    first_packed = int(result_spec[1] == np.dtype(dtype))
+    packed_specs = specs[first_packed:]
+
+    def pullback(cotangent: Any, *arrays: Any) -> list[Any]:
+        given, (result, *packed) = merged(arrays[: len(places)]), arrays[len(places) :]
+        outputs = (*[result][:first_packed], *map(_unpack, packed, packed_specs))
+        found = gradients(operation, cotangent.astype(dtype, copy=False), given, outputs)
+        return [found[i] for i in places]
+
+    @jax.custom_vjp
+    def function(*tensors: jax.Array) -> jax.Array:
+        return _on_host(partial(forward, differentiated=False), [result_spec], *tensors)[0]
+
+    def with_residuals(*tensors: jax.Array) -> tuple[jax.Array, Any]:
+        wanted = [result_spec, *(((_words(spec),), np.uint32) for spec in packed_specs)]
+        outputs = _on_host(partial(forward, differentiated=True), wanted, *tensors)
+        return outputs[0], (tensors, outputs)
+
+    def backward(saved: Any, cotangent: jax.Array) -> tuple[jax.Array | None, ...]:
+        tensors, outputs = saved
+        wanted = [(x.shape, x.dtype) for x in tensors]
+        found = _on_host(pullback, wanted, cotangent, *tensors, *outputs)
+        return tuple(g if jnp.issubdtype(g.dtype, jnp.floating) else None for g in found)
+
+    function.defvjp(with_residuals, backward)
+    return (function if traced else function.fun)(*tensors)
+
+
+def _on_host(function: Host, specs: Sequence[Spec], *tensors: Any) -> list[jax.Array]:
+    """Call a function of NumPy arrays whose outputs have the given forms."""
+    forms = tuple((tuple(shape), np.dtype(dtype)) for shape, dtype in specs)
+    return _HOST.bind(*tensors, function=function, specs=forms)
+
+
+def _call(function: Host, *buffers: Any) -> Sequence[Any]:
+    """Operations get copies, because JAX's buffers are read-only and may not outlive the call."""
+    return function(*(np.asarray(x).copy() for x in buffers))
+
+
+def _run(*tensors: Any, function: Host, specs: Sequence[Spec]) -> list[jax.Array]:
+    """With values at hand, call at once: an error that crosses a callback loses its type."""
+    device = _device(tensors)
+    return [jax.device_put(x, device) for x in _call(function, *tensors)]
+
+
+def _jitted_on_cpu(*tensors: Any, function: Host, specs: Sequence[Spec]) -> list[jax.Array]:
+    """Here `pure_callback` would deadlock on large arrays when XLA has few threads."""
+
+    def callback(_: Any, outputs: Any, *buffers: Any) -> None:
+        for output, found in zip(outputs, _call(function, *buffers), strict=True):
+            np.asarray(output)[...] = found
+
+    return buffer_callback(callback, [jax.ShapeDtypeStruct(*spec) for spec in specs])(*tensors)
+
+
+def _jitted_elsewhere(*tensors: Any, function: Host, specs: Sequence[Spec]) -> list[jax.Array]:
+    shapes = [jax.ShapeDtypeStruct(*spec) for spec in specs]
+    return jax.pure_callback(partial(_call, function), shapes, *tensors)
+
+
+def _mapped(tensors: Any, axes: Any, *, function: Host, specs: Sequence[Spec]) -> Any:
+    """The vmap rule: a loop over the mapped axis, on the host."""
+    size = next(x.shape[axis] for x, axis in zip(tensors, axes) if axis is not None)
+    stacked = [((size, *shape), dtype) for shape, dtype in specs]
+
+    def loop(*arrays: Any) -> list[Any]:
+        outputs = [np.empty(*spec) for spec in stacked]
+        for i in range(size):
+            sample = (x if k is None else np.asarray(x.take(i, k)) for x, k in zip(arrays, axes))
+            for output, row in zip(outputs, function(*sample)):
+                output[i] = row
+        return outputs
+
+    return _on_host(loop, stacked, *tensors), [0] * len(specs)
+
+
+def _refuse(*_: Any, **__: Any) -> Any:
+    raise NotImplementedError("roughsig has first derivatives only, not second derivatives")
+
+
+_HOST = Primitive("roughsig")
+_HOST.multiple_results = True
+_HOST.def_impl(_run)
+_HOST.def_abstract_eval(lambda *_, function, specs: [jax.core.ShapedArray(*s) for s in specs])
+mlir.register_lowering(_HOST, mlir.lower_fun(_jitted_on_cpu), platform="cpu")
+mlir.register_lowering(_HOST, mlir.lower_fun(_jitted_elsewhere))
+batching.primitive_batchers[_HOST] = _mapped
+ad.primitive_jvps[_HOST] = _refuse
+
+
+def _device(tensors: Sequence[Any]) -> Any:
+    """The device that the user put the arrays on, or None to leave the choice to JAX."""
+    placed = {frozenset(x.devices()) for x in tensors if isinstance(x, jax.Array) and x.committed}
+    if len(placed) > 1:
+        names = " and ".join(sorted("+".join(sorted(map(str, devices))) for devices in placed))
+        raise ValueError(
+            f"the arrays are on different devices, {names}; move them to one with jax.device_put"
+        )
+    devices = placed.pop() if placed else ()
+    return next(iter(devices)) if len(devices) == 1 else None
+
+
+def _narrow(result: Any, dtype: Any) -> Any:
+    try:
+        with np.errstate(over="raise"):
+            return np.asarray(result, dtype=dtype)
+    except FloatingPointError:
+        raise OverflowError(
+            f"the result overflows {dtype}; rescale the paths, or set jax_enable_x64"
+        ) from None
+
+
+def _words(spec: Spec) -> int:
+    return -(-math.prod(spec[0]) * np.dtype(spec[1]).itemsize // 4)
+
+
+def _pack(array: Any, spec: Spec) -> Any:
+    words = np.zeros(_words(spec), np.uint32)
+    _unpack(words, spec)[...] = array
+    return words
+
+
+def _unpack(words: Any, spec: Spec) -> Any:
+    return np.ndarray(spec[0], spec[1], buffer=words)
