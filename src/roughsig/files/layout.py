@@ -1,0 +1,139 @@
+"""Where the table stands in a delimited file: its separator, header and first row."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from roughsig.files.cells import is_missing, is_value
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # A tie goes to the earlier: 1,5;2,5 has two fields.
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    width: int
+    header: list[str] | None
+    first_line: int  # The number of lines above the first row of data.
+    sample: list[list[str]]
+    notes: tuple[str, ...]
+
+
+def find_layout(lines: list[str], decimal: str | None) -> Layout:
+    """Read the layout off the first lines of a file."""
+    if not any(line.strip() for line in lines):
+        raise ValueError("the file is empty")
+    separator = max(_SEPARATORS, key=lambda sep: _merit(lines, sep, decimal))
+    starts, rows = _split(lines, separator)
+    width = _usual_width(rows)
+    late = rows[len(rows) // 2 :]
+    valued = [
+        c for c in range(width) if 2 * sum(is_value(_cell(row, c)) for row in late) > len(late)
+    ] or [c for c in range(width) if any(is_value(_cell(row, c)) for row in late)]
+
+    def values_in(row: list[str]) -> int:
+        return sum(is_value(_cell(row, c)) for c in valued)
+
+    def is_data(row: list[str]) -> bool:
+        if len(row) == 1 and width > 1:
+            return False
+        cells = [_cell(row, c) for c in valued]
+        return values_in(row) > 0 and all(is_value(cell) or is_missing(cell) for cell in cells)
+
+    first = next((i for i, row in enumerate(rows) if is_data(row)), None)
+    if first is None:
+        raise ValueError("found no rows of numbers")
+
+    # The header is the fullest row above the data; a title or a row of units has fewer names.
+    def fullness(i: int) -> tuple[int, int, int]:
+        names = {cell for cell in rows[i] if cell and not is_value(cell)}
+        return len(names), -values_in(rows[i]), i if width == 1 else -i
+
+    above = [i for i in range(first) if len(rows[i]) >= width - 1 and _names_table(rows[i], width)]
+    top = max(above, key=fullness, default=None)
+    if top is None and _counts_columns(rows[first]) and "." in "".join(late[-1]):
+        top = first
+    if top is None:
+        if separator == "," and width == 2 and first and len(rows[first - 1]) == 1:
+            _refuse_decimal_commas(lines, starts[first], rows[first:], decimal)
+        header, body = None, first
+    else:
+        header, body = rows[top], top + 1
+        while body < first and not values_in(rows[body]) and not all(map(is_missing, rows[body])):
+            body += 1
+        if separator == "," and width == 2 and len(header) == 1:
+            _refuse_decimal_commas(lines, starts[body], rows[body:], decimal)
+        header = _aligned(header, rows[body:], width)
+        width = len(header)
+    if body == len(rows):
+        raise ValueError("there are no rows below the header")
+    skipped = [str(starts[i] + 1) for i in range(body) if i != top]
+    notes = (f"skipped what stands above the data on line {', '.join(skipped)}",) * bool(skipped)
+    return Layout(separator, width, header, starts[body], rows[body:], notes)
+
+
+def _split(lines: list[str], separator: str) -> tuple[list[int], list[list[str]]]:
+    """The rows that are not empty, and the line at which each starts."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    starts, rows, start = [], [], 0
+    for row in reader:
+        if any(cell.strip() for cell in row) or row == [""] and '"' in lines[start]:
+            starts.append(start)
+            rows.append([cell.strip() for cell in row])
+        start = reader.line_num
+    return starts, rows
+
+
+def _merit(lines: list[str], separator: str, decimal: str | None) -> int:
+    """How many numbers and dates a separator brings to light."""
+    if separator == decimal == "," and '"' not in lines[-1]:
+        return -1
+    try:
+        _, rows = _split(lines[-40:], separator)
+    except csv.Error:
+        return -1
+    if separator == " " and rows and any(cell.endswith((",", ";")) for cell in rows[-1]):
+        return -1
+    return sum(is_value(cell) for row in rows for cell in row[:50])
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    if not rows:
+        raise ValueError("found no rows of numbers")
+    return Counter(len(row) for row in rows[len(rows) // 3 :]).most_common(1)[0][0]
+
+
+def _cell(row: list[str], c: int) -> str:
+    return row[c] if c < len(row) else ""
+
+
+def _names_table(row: list[str], width: int) -> bool:
+    """Whether a row has enough names to be a header, and not a title."""
+    return sum(map(bool, row)) >= max(1, min(2, width - 1))
+
+
+def _counts_columns(row: list[str]) -> bool:
+    """Whether this is the header that pandas gives to columns without names."""
+    cells = row[1:] if row[0] == "" else row
+    return cells == [str(c) for c in range(len(cells))]
+
+
+def _aligned(header: list[str], rows: list[list[str]], width: int) -> list[str]:
+    """R leaves out the name above its row names; others end each row with a separator."""
+    if len(header) == width - 1 and all(len(row) == width and row[-1] for row in rows):
+        if [row[0] for row in rows] == [str(i + 1) for i in range(len(rows))]:
+            return ["", *header]
+    return header
+
+
+def _refuse_decimal_commas(
+    lines: list[str], at: int, rows: list[list[str]], decimal: str | None
+) -> None:
+    if decimal is None and all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row)) for row in rows):
+        raise ValueError(
+            f"line {at + 1}: {lines[at].strip()!r} may be two numbers, or one with a decimal "
+            "comma; set decimal (--decimal) to '.' or ','"
+        )
