@@ -1,0 +1,1 @@
+"""Words, truncated tensors and Lie elements."""

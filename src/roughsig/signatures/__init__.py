@@ -1,0 +1,1 @@
+"""Signatures of paths, of their parts and of semimartingales."""
