@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "threads": "_engine.threads",
     "RoughPath": "paths.rough",
+    "RandomizedSignature": "dynamics.reservoir",
 }
 
 __all__ = sorted(_EXPORTS)
