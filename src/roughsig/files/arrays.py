@@ -65,7 +65,8 @@ def _from_archive(
     if main is None and len(arrays) == 1:
         _, main = arrays.popitem()
     if main is not None:
-        labelled_rows = main.ndim == 2 and times is None and np.shape(targets) == main.shape[:1]
+        one_each = targets is not None and targets.shape == main.shape[:1]
+        labelled_rows = main.ndim == 2 and times is None and one_each
         data = _from_array(main, each or ("row" if labelled_rows else None))
         if arrays:
             data = data.noting(f"arrays not used: {listed(list(arrays))}")

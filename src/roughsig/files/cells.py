@@ -62,18 +62,23 @@ def readings(
     if kind == "text":
         return {"": f"trim(coalesce({cell}, ''))"}
     if kind == "date":
-        ways = _dates(f"trim({cell})", sample, dates)
-        return {way: f"coalesce(epoch_us({sql}), ({gap})::BIGINT)" for way, sql in ways.items()}
+        ways = _dates(cell, sample, dates)
+        return {way: _either(f"epoch_us({sql})", f"({gap})::BIGINT") for way, sql in ways.items()}
     if kind == "number":
-        ways = {mark: _number(cell, mark) for mark in decimals}
-    elif kind == "clock":
-        ways = {"": f"epoch(try_cast(replace({cell}, ',', '.') AS TIME))"}
+        return {mark: _number(cell, mark, f"({gap})::DOUBLE") for mark in decimals}
+    if kind == "clock":
+        value = f"epoch(try_cast(replace({cell}, ',', '.') AS TIME))"
     else:
-        ways = {"": f"CASE WHEN {word} IN {_TRUE} THEN 1 WHEN {word} IN {_FALSE} THEN 0 END"}
-    return {way: f"coalesce({sql}, ({gap})::DOUBLE)" for way, sql in ways.items()}
+        value = f"CASE WHEN {word} IN {_TRUE} THEN 1 WHEN {word} IN {_FALSE} THEN 0 END"
+    return {"": _either(value, f"({gap})::DOUBLE")}
 
 
-def _number(cell: str, mark: str) -> str:
+def _either(usual: str, rare: str) -> str:
+    """Like coalesce, but DuckDB then computes `rare` only where it is needed: 3 times faster."""
+    return f"CASE WHEN {usual} IS NULL THEN {rare} ELSE {usual} END"
+
+
+def _number(cell: str, mark: str, gap: str) -> str:
     """A number with this decimal mark. Thousands may be grouped, but 1.234 is never 1234."""
     if mark == ".":
         plain = f"try_cast({cell} AS DOUBLE)"
@@ -82,8 +87,9 @@ def _number(cell: str, mark: str) -> str:
         plain = f"try_cast(replace(replace({cell}, '.', 'x'), ',', '.') AS DOUBLE)"
         pattern = r"-?([1-9]\d{0,2}(\.\d{3})+,\d*|([1-9]\d{0,2}( \d{3})+|\d+)(,\d*)?)"
     typed = f"trim(translate({cell}, '\u2212\u00a0\u202f''', '-   '))"
-    bare = f"replace(regexp_replace({typed}, '[^-0-9{mark}]', '', 'g'), ',', '.')"
-    return f"{plain}, CASE WHEN regexp_full_match({typed}, '{pattern}') THEN {bare}::DOUBLE END"
+    bare = f"replace(regexp_replace({typed}, '[^-0-9{mark}]', '', 'g'), ',', '.')::DOUBLE"
+    grouped = f"CASE WHEN regexp_full_match({typed}, '{pattern}') THEN {bare} ELSE {gap} END"
+    return _either(plain, grouped)
 
 
 def _dates(cell: str, sample: Sequence[str], given: str | None) -> dict[str, str]:
@@ -93,7 +99,10 @@ def _dates(cell: str, sample: Sequence[str], given: str | None) -> dict[str, str
         example = next((text for text in sample if _DATE.fullmatch(text)), "0000-00-00")
         day = re.split(r"[ T]+\d\d?:", example)[0]
         if re.fullmatch(r"\d{4}[-/]\d+[-/]\d+", day):
-            return {"ISO 8601": f"try_cast({cell} AS TIMESTAMPTZ)"}
+            zoned = f"try_cast({cell} AS TIMESTAMPTZ)::TIMESTAMP"  # right for all, but slow
+            plain = f"NOT ({cell} LIKE '%:%-%' OR {cell} LIKE '%+%' OR {cell} LIKE '% %/%')"
+            fast = f"try_cast({cell} AS TIMESTAMP)"
+            return {"ISO 8601": f"CASE WHEN {plain} THEN {fast} ELSE {zoned} END"}
         year = "%Y" if re.search(r"\d{4}", day) else "%y"
         if day[:4].isdigit():
             orders = [(year, "%m", "%d")]
@@ -111,4 +120,4 @@ def _dates(cell: str, sample: Sequence[str], given: str | None) -> dict[str, str
         clocks = ("",) if "%M" in day else _CLOCKS
         return ", ".join(quoted(day + clock) for day in days for clock in clocks)
 
-    return {day: f"try_strptime({cell}, [{spellings(day)}])" for day in formats}
+    return {day: f"try_strptime(trim({cell}), [{spellings(day)}])" for day in formats}

@@ -54,7 +54,7 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
 
     above = [i for i in range(first) if len(rows[i]) >= width - 1 and _names_table(rows[i], width)]
     top = max(above, key=fullness, default=None)
-    if top is None and _counts_columns(rows[first]) and "." in "".join(late[-1]):
+    if top is None and _counts_columns(rows[first]) and re.search("[.,]", "".join(late[-1])):
         top = first
     if top is None:
         if separator == "," and width == 2 and first and len(rows[first - 1]) == 1:
@@ -80,7 +80,7 @@ def _split(lines: list[str], separator: str) -> tuple[list[int], list[list[str]]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     starts, rows, start = [], [], 0
     for row in reader:
-        if any(cell.strip() for cell in row) or row == [""] and '"' in lines[start]:
+        if any(cell.strip() for cell in row) or (row == [""] and '"' in lines[start]):
             starts.append(start)
             rows.append([cell.strip() for cell in row])
         start = reader.line_num
@@ -122,11 +122,11 @@ def _counts_columns(row: list[str]) -> bool:
 
 
 def _aligned(header: list[str], rows: list[list[str]], width: int) -> list[str]:
-    """R leaves out the name above its row names; others end each row with a separator."""
-    if len(header) == width - 1 and all(len(row) == width and row[-1] for row in rows):
-        if [row[0] for row in rows] == [str(i + 1) for i in range(len(rows))]:
-            return ["", *header]
-    return header
+    """R leaves out the name above its row numbers."""
+    counted = all(
+        len(row) == width and row[-1] and row[0] == str(i) for i, row in enumerate(rows, 1)
+    )
+    return ["", *header] if counted and len(header) == width - 1 else header
 
 
 def _refuse_decimal_commas(

@@ -12,6 +12,10 @@ Locate = Callable[[int, int, int], str]
 """Says where in its file the value at (path, point, channel) stands."""
 
 
+class NoSuchColumn(ValueError):
+    """A column was asked for that the file does not have."""
+
+
 @dataclass(frozen=True, repr=False)
 class PathSet:
     """Paths and what their file says about them.
@@ -116,7 +120,7 @@ def find(column: str | int, names: Sequence[str]) -> int:
         alike = [i for i, name in enumerate(names) if name.casefold() == column.casefold()]
         if len(alike) == 1:
             return alike[0]
-    raise ValueError(f"there is no column {column!r}; the columns are {listed(names)}")
+    raise NoSuchColumn(f"there is no column {column!r}; the columns are {listed(names)}")
 
 
 def label_array(texts: Sequence[str] | np.ndarray) -> np.ndarray:

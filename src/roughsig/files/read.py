@@ -14,7 +14,7 @@ import numpy as np
 
 from roughsig.files.arrays import read_arrays
 from roughsig.files.gaps import MISSING, complete, without_gaps
-from roughsig.files.pathset import PathSet
+from roughsig.files.pathset import NoSuchColumn, PathSet
 from roughsig.files.text import unpacked_name
 from roughsig.files.ts import read_ts
 from roughsig.files.windows import windows_of
@@ -99,15 +99,8 @@ def read_paths(
             from roughsig.files.table import open_table
 
             with open_table(file, decimal=decimal, dates=dates) as table:
-                data, locate = paths_of(
-                    table,
-                    unpacked_name(file),
-                    columns=columns,
-                    time=time,
-                    id=id,
-                    target=target,
-                    each=each,
-                )
+                plain = unpacked_name(file)
+                data, locate = paths_of(table, plain, columns, time, id, target, each)
         data = without_gaps(data, locate, missing)
         if window is not None:
             data = windows_of(data, int(window), int(step or window))
@@ -115,7 +108,8 @@ def read_paths(
     except UnicodeDecodeError:
         raise ValueError(f"{file}: this is not UTF-8 text; save it as CSV UTF-8") from None
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        kind = NoSuchColumn if isinstance(error, NoSuchColumn) else ValueError
+        raise kind(f"{file}: {error}") from None
     except (*_DAMAGED, OSError) as error:
         if getattr(error, "errno", None):
             raise

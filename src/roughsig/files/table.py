@@ -21,6 +21,7 @@ from roughsig.files.layout import find_layout
 from roughsig.files.text import open_text
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 400, 2_000_000
+_UNCLOSED = "line {} has a quotation mark that is not closed"
 _EXPECTED = {"number": "a number", "date": "a date", "clock": "a time of day"}
 
 
@@ -46,22 +47,23 @@ class Table:
     decimals: tuple[str, ...] = (".",)
     dates: str | None = None
     has_header: bool = True
+    empty: str = "false"  # SQL: whether a row has nothing in it.
     overflow: str = "false"  # SQL: whether a row has too many fields.
 
     def fetch(self, wanted: Mapping[int, Kind]) -> tuple[np.ndarray, dict[int, np.ndarray]]:
         """The numbers of the rows that are not empty, and the wanted columns in them."""
         ways = {c: self._readings(self.columns[c], kind) for c, kind in wanted.items()}
-        cells = [f"coalesce(trim({column.sql}::VARCHAR), '') = ''" for column in self.columns]
-        selected = [" AND ".join(cells), self.overflow]
-        selected += [sql for way in ways.values() for sql in way.values()]
-        query = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate(selected))
-        empty, overflow, *arrays = (
-            self.database.execute(f"SELECT {query} FROM {self.source}").fetchnumpy().values()
-        )
+        # Nearly every table holds plain numbers only, and their query is far quicker to plan.
+        numbers = [c for c in ways if wanted[c] == "number" and "." in ways[c]]
+        cast = "try_cast(coalesce({}, 'nan') AS DOUBLE)"
+        plain = ways | {c: {".": cast.format(self.columns[c].sql)} for c in numbers}
+        commas = any("," in cell for c in numbers for cell in self.columns[c].sample[:20])
+        empty, overflow, read = self._query(ways if commas else plain)
+        if not commas and any(np.ma.is_masked(read[c]["."]) for c in numbers):
+            empty, overflow, read = self._query(ways)
         if overflow.any():
             raise ValueError(_too_many(self.place(int(overflow.argmax())), len(self.columns)))
-        found = iter(arrays)
-        values = self._settle({c: {way: next(found) for way in ways[c]} for c in ways}, wanted)
+        values = self._settle(read, wanted)
         rows = np.flatnonzero(~empty)
         if len(rows) == 0:
             raise ValueError("there are no rows below the header")
@@ -70,6 +72,14 @@ class Table:
         if len(rows) < len(empty):
             values = {c: array[rows] for c, array in values.items()}
         return rows, values
+
+    def _query(self, ways: dict[int, dict[str, str]]) -> tuple[Any, Any, dict[int, dict[str, Any]]]:
+        selected = [self.empty, self.overflow, *(sql for c in ways for sql in ways[c].values())]
+        query = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate(selected))
+        found = iter(
+            self.database.execute(f"SELECT {query} FROM {self.source}").fetchnumpy().values()
+        )
+        return next(found), next(found), {c: {way: next(found) for way in ways[c]} for c in ways}
 
     def _readings(self, column: Column, kind: Kind) -> dict[str, str]:
         if column.stored == "VARCHAR" or kind == "text":
@@ -98,6 +108,8 @@ class Table:
                 array = read[c][best]
                 if np.ma.is_masked(array):
                     expected = _EXPECTED.get(kind, "true or false")
+                    if best == ",":
+                        expected += " as the others are written, with a decimal comma"
                     raise ValueError(
                         f"{self._cell(c, int(array.mask.argmax()))} is not {expected}; correct "
                         "it, or leave the column out with columns (--columns)"
@@ -113,7 +125,7 @@ class Table:
                         )
                 if kind == "date":
                     values[c] = array.view("datetime64[us]")
-            if best == "," or others and kind == "date":
+            if best == "," or (others and kind == "date"):
                 self.notes.append("decimal commas" if best == "," else f"dates read as {best}")
         return values
 
@@ -130,10 +142,7 @@ def open_table(file: Path, *, decimal: str | None, dates: str | None) -> Iterato
     settings: dict[str, Any] = {"autoinstall_known_extensions": False}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=settings) as database:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        if file.suffix.lower() in (".parquet", ".pq"):
-            opened = _parquet
-        else:
-            opened = _delimited
+        opened = _parquet if file.suffix.lower() in (".parquet", ".pq") else _delimited
         table = None
         try:
             table = opened(database, file, Path(folder), decimal)
@@ -205,12 +214,13 @@ def _delimited(
         columns.append(Column(name, kind_of(sample), sample, f"c{c}", unnamed=unnamed))
     fields = ", ".join(f"c{c}: 'VARCHAR'" for c in range(width + 1))
     # DuckDB pads short rows in parallel only if no quoted field can hold a line break.
-    parallel = not _holds_quote(body)
+    parallel = not _has_quotes(body, layout.separator)
     source = (
         f"read_csv({_pattern(body)}, auto_detect = false, header = false, null_padding = true, "
         f"delim = {quoted(layout.separator)}, quote = '\"', escape = '\"', new_line = '\\n', "
         f"parallel = {parallel}, columns = {{{fields}}})"
     )
+    cells = ", ".join(column.sql for column in columns)
     commas = layout.separator != "," or any("," in cell for row in layout.sample for cell in row)
     return Table(
         database,
@@ -220,13 +230,24 @@ def _delimited(
         list(layout.notes),
         decimals=(decimal,) if decimal else (".", ",")[: 1 + commas],
         has_header=layout.header is not None,
-        overflow=f"coalesce(trim(c{width}), '') <> ''",
+        empty=f"CASE WHEN c0 >= '!' THEN false ELSE trim(concat({cells})) = '' END",
+        overflow=f"CASE WHEN c{width} IS NULL THEN false ELSE trim(c{width}) <> '' END",
     )
 
 
-def _holds_quote(file: Path) -> bool:
+def _has_quotes(file: Path, separator: str) -> bool:
+    """Also refuses a quotation that never ends: DuckDB would drop every row below it."""
     with file.open("rb") as stream:
-        return any(b'"' in block for block in iter(lambda: stream.read(1 << 20), b""))
+        quotes = sum(block.count(b'"') for block in iter(lambda: stream.read(1 << 20), b""))
+    if quotes % 2:
+        with file.open(encoding="utf-8") as lines:
+            reader, line = csv.reader(lines, delimiter=separator, strict=True), 1
+            try:
+                for _ in reader:
+                    line = reader.line_num + 1
+            except csv.Error:
+                raise ValueError(_UNCLOSED.format(line)) from None
+    return quotes > 0
 
 
 def _too_many(place: str, width: int) -> str:
@@ -242,5 +263,5 @@ def _explained(message: str, table: Table | None) -> str:
     if line and table and "Expected Number of Columns" in message:
         return _too_many(f"line {line[1]}", len(table.columns))
     if line and "quote" in message.partition("Possible fixes")[0]:
-        return f"line {line[1]} has a quotation mark that is not closed"
+        return _UNCLOSED.format(line[1])
     return message.splitlines()[0]
