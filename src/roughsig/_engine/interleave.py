@@ -33,7 +33,32 @@ def repeat(count: Any, body: Callable[..., Any], state: Sequence[Any] = ()) -> l
     with cgutils.for_range(builder, count.value) as loop:
         for part, slot in zip(body(count.new(loop.index), *current()) or (), slots):
             builder.store(part.value, slot)
+        latch = builder.block
+    # LLVM would unroll it, which costs compile time and, in short loops, run time too.
+    module = builder.module
+    hints = module.add_metadata([ir.MetaDataString(module, f"loop{len(module.metadata)}")])
+    hints.operands = (hints, module.add_metadata(["llvm.loop.unroll.disable"]))
+    latch.terminator.set_metadata("llvm.loop", hints)
     return current()
+
+
+def switch(value: Any, cases: dict[int, Callable[[], Any]]) -> None:
+    """`cases[value]()`, in `unrolled` code."""
+    builder = value.builder
+    end = builder.append_basic_block()
+    jump = builder.switch(value.value, end)
+    for key, case in cases.items():
+        block = builder.append_basic_block()
+        jump.add_case(key, block)
+        builder.position_at_end(block)
+        case()
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
+def moved(pointer: Symbol, offset: Any) -> Symbol:
+    """`lanes.at`, in `unrolled` code."""
+    return pointer.new(pointer._address(offset))
 
 
 class Wide:

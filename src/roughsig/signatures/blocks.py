@@ -14,7 +14,7 @@ from roughsig._engine import interleave, threads
 from roughsig._engine.lanes import aligned
 from roughsig.algebra import tensors
 from roughsig.algebra.tensors import size
-from roughsig.signatures.schedule import TILE, schedule
+from roughsig.signatures.schedule import longest_tile, schedule
 from roughsig.signatures.sweep import sweeps
 
 Array = np.ndarray
@@ -40,16 +40,16 @@ def block_signatures_pullback(
 
 def rough_signatures(blocks: Array, offsets: Array, channels: int, depth: int) -> Array:
     """The product of exp(block) over each run `blocks[offsets[b]:offsets[b + 1]]`."""
-    return signatures(_plain(blocks), offsets[:-1], offsets[1:], channels, depth, points=False)
+    return signatures(plain(blocks), offsets[:-1], offsets[1:], channels, depth, points=False)
 
 
 def rough_signatures_pullback(
     cotangent: Array, blocks: Array, offsets: Array, channels: int, depth: int
 ) -> Array:
-    return pullback(cotangent, _plain(blocks), offsets[:-1], offsets[1:], channels, depth, False)
+    return pullback(cotangent, plain(blocks), offsets[:-1], offsets[1:], channels, depth, False)
 
 
-def _plain(array: Array) -> Array:
+def plain(array: Array) -> Array:
     return np.require(array, None, "CWA")
 
 
@@ -126,7 +126,7 @@ def _plan(
         runs = runs[np.argsort(-lengths, kind="stable")]
     if rough:
         return _Blocks(channels), runs, offsets
-    tile = min(TILE, 1 << max(longest - 1, 0).bit_length())
+    tile = min(longest_tile(channels), 1 << max(longest - 1, 0).bit_length())
     width = 1
     if count > 1 and length <= _SHARED:
         alone, shared = (_cycles(channels, depth, w, values.dtype) for w in (1, lanes))
@@ -139,7 +139,9 @@ def _plan(
 @functools.lru_cache(256)
 def _cycles(channels: int, depth: int, width: int, dtype: np.dtype) -> float:
     """For one segment of `width` runs."""
-    return schedule(channels, depth, width, dtype, TILE, False).cycles + 2 * channels
+    return (
+        schedule(channels, depth, width, dtype, longest_tile(channels), False).cycles + 2 * channels
+    )
 
 
 @dataclass
@@ -159,7 +161,7 @@ class _Segments:
 
     def pullback(self, bars: Array, lower: Array, values: Array, runs: Array, depth: int) -> Array:
         out = np.zeros_like(values)
-        self._sweep([out, bars, _plain(lower)], values, runs, depth, True)
+        self._sweep([out, bars, plain(lower)], values, runs, depth, True)
         return out
 
     def _sweep(
@@ -184,7 +186,7 @@ class _Segments:
         cost = (self.total + 8 * len(runs)) / width * cycles
         if cost < _TASK / 4:
             return work((runs, False))
-        span = max(TILE, int(_ROUND / cycles))
+        span = max(self.tile, int(_ROUND / cycles))
         firsts = range(0, max(self.longest, 1), span)
         for first in firsts if back else firsts[::-1]:
             part = runs

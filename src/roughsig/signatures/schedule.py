@@ -19,12 +19,19 @@ from roughsig.algebra.tensors import size, taylor
 
 REGISTERS = 4
 LETTERS = 4 if BYTES == 64 else 2  # columns of the top level that fit in the registers at once
-TILE = 32  # segments
 
-# A visit is a row of these fields. A kind of 1..LETTERS is that many columns of the top level.
-DOWN, UP = 0, -1
+# The kinds of visit. TOP + n takes n columns of the top level, and CROWN + n their tail as well.
+# DOWN + n and UP + n take a column with n levels above it, or any number if n is 0.
+TOP, CROWN, DOWN, UP = 0, 10, 20, 30
+SHORT = 2  # the largest such n
+# A visit is a row of these fields.
 KIND, LETTER, STATE, COUNT, ROWS, TAIL, TAIL_STEP, TAIL_ROW, OWN, OWN_STEP, OWN_ROW = range(11)
 FIELDS = 11
+
+
+def longest_tile(d: int) -> int:
+    """Segments in a tile. Few channels spend longer in the buffers, which must then be smaller."""
+    return 8 if d == 2 else 16 if d <= 4 else 32
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,8 @@ def schedule(
     length = [d**k * width for k in range(depth + 1)]
     start = [0] + [size(d, k) * width for k in range(depth)]
     wide = (k for k, n in enumerate(length) if n >= 3 * column or -n % column <= n / 6)
-    whole = min(next(wide, depth), depth - 1)
+    crowned = 1 < d <= LETTERS and depth > 1 and not pullback
+    whole = min(next(wide, depth), depth - 1 - (crowned and length[depth - 2] >= 0.7 * column))
 
     # Each level's buffer, as its start and its strides from segment to segment and from r to r + 1.
     buffer, end = [(0, 0, column)], depth * column
@@ -57,8 +65,9 @@ def schedule(
     def visit(kind: int, k: int, letter: int) -> np.ndarray:
         """The visit that puts a letter before the first column of level k."""
         own = buffer[k + 1] if k + 1 < depth else (0, 0, length[k])
-        state = start[k + 1] + letter * length[k]
-        return np.array([[kind, letter, state, column, depth - k - 1, *buffer[k], *own]])
+        state, rows = start[k + 1] + letter * length[k], depth - k - 1
+        kind += rows if kind >= DOWN and rows <= SHORT else 0
+        return np.array([[kind, letter, state, column, rows, *buffer[k], *own]])
 
     def across(visits: np.ndarray, k: int) -> np.ndarray:
         """The visits of the first column of level k, repeated for all its columns."""
@@ -76,10 +85,14 @@ def schedule(
         return across(visits, k)
 
     groups = np.array_split(np.arange(d), -(-d // LETTERS))
-    tree = np.concatenate([visit(len(group), depth - 1, group[0]) for group in groups])
+    tree = np.concatenate([visit(TOP + len(group), depth - 1, group[0]) for group in groups])
     for k in range(depth - 2, whole - 1, -1):
         parts = []
         for letter in range(d):
+            if k == depth - 2 and crowned:
+                parts.append(visit(CROWN + d, k, letter))
+                parts[-1][:, OWN_ROW] = length[-2]
+                continue
             above = tree.copy()
             above[:, STATE] += letter * length[k]
             parts += [visit(DOWN, k, letter), above, *[visit(UP, k, letter)] * pullback]
@@ -91,6 +104,6 @@ def schedule(
     parts = [*(breadth(DOWN, *pair) for pair in low), across(tree, whole)]
     visits = np.concatenate(parts + [breadth(UP, *pair) for pair in low[::-1] if pullback])
     kinds = visits[:, KIND]
-    cycles = np.where(kinds > 0, 2 * kinds + 1, 5 * visits[:, ROWS] + 1).sum()
+    cycles = np.where(kinds < DOWN, 2 * (kinds % CROWN) + 1, 1).sum() + 5 * visits[:, ROWS].sum()
     weights = np.repeat(np.array(taylor("exp", depth)[1:], dtype), column)
     return Schedule(visits.astype(np.int64), weights, end, float(cycles))

@@ -11,156 +11,12 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.compile import compiled, inner
-from roughsig._engine.interleave import Wide, gather, repeat, scatter
+from roughsig._engine.interleave import gather, scatter
 from roughsig._engine.lanes import Pointer, at, scalars, stack
-from roughsig._engine.unroll import unrolled
-from roughsig.signatures import schedule as table
-from roughsig.signatures.horner import advance, hand_on, pull, retreat
-from roughsig.signatures.schedule import DOWN, FIELDS, LETTERS, REGISTERS, UP
+from roughsig.signatures.schedule import FIELDS
+from roughsig.signatures.visits import visit_forward, visit_pullback
 
 Array = np.ndarray
-
-
-class _Visit:
-    """Where one visit finds its numbers, while it is traced. Each method gives a whole column."""
-
-    def __init__(self, visit: Pointer, buffers: Pointer, z: Pointer, d: Any, together: int) -> None:
-        self.field = [visit[k] for k in range(FIELDS)]
-        self.memory, self.increments, self.d, self.together = Wide(buffers), z, d, together
-        self.parts = [k * self.memory.width for k in range(REGISTERS)]
-
-    def tail(self, t: Any, r: Any = 0) -> list[Any]:
-        start, step, row = self.field[table.TAIL : table.TAIL + 3]
-        return [start + t * step + r * row + part for part in self.parts]
-
-    def own(self, t: Any, r: Any = 0) -> list[Any]:
-        start, step, row = self.field[table.OWN : table.OWN + 3]
-        return [start + t * step + r * row + part for part in self.parts]
-
-    def load(self, places: list[Any], shift: Any = 0) -> list[Any]:
-        return [self.memory[place + shift] for place in places]
-
-    def store(self, places: list[Any], column: Any, shift: Any = 0) -> None:
-        for place, number in zip(places, column):
-            self.memory[place + shift] = number
-
-    def weight(self, r: Any) -> Any:
-        return self.memory[r * (REGISTERS * self.memory.width)]
-
-    def letter(self, t: Any, i: int = 0) -> Any:
-        return t * self.d + self.field[table.LETTER] + i
-
-    def z(self, t: Any, i: int = 0) -> Any:
-        if self.together:
-            return Wide(self.increments)[self.letter(t, i) * self.memory.width]
-        return self.memory.number(self.increments[self.letter(t, i)])
-
-    def _words(self, letters: int) -> list[tuple[Any, Any]]:
-        start, count, step = (self.field[k] for k in (table.STATE, table.COUNT, table.OWN_ROW))
-        return [(start + i * step + j, count - j) for i in range(letters) for j in self.parts]
-
-    def read(self, state: Pointer, letters: int = 1, kept: Any = 1) -> list[Any]:
-        """Columns of a signature; zeros unless `kept`."""
-        return [Wide(state).read(j * kept, count * kept) for j, count in self._words(letters)]
-
-    def write(self, state: Pointer, columns: list[Any]) -> None:
-        for (j, count), number in zip(self._words(len(columns) // REGISTERS), columns):
-            Wide(state).write(j, count, number)
-
-    def hand_on(self, t: Any, s: Any, z: Any) -> None:
-        def row(r: Any, weight: Any) -> None:
-            tails = self.load(self.tail(t, r + 1))
-            self.store(self.own(t, r), [hand_on(a, weight, z, b) for a, b in zip(s, tails)])
-
-        row(0, 1.0)
-        repeat(self.field[table.ROWS] - 1, lambda r: row(r + 1, self.weight(r + 1)))
-
-
-@unrolled
-def _top(letters: int, place: Any, together: int, steps: Any, state: Pointer, kept: Any) -> None:
-    visit = _Visit(*place, together)
-
-    def segment(k: Any, *s: Any) -> list[Any]:
-        t = steps - 1 - k
-        tails, zs = visit.load(visit.tail(t)), [visit.z(t, i) for i in range(letters)]
-        return [advance(a, zs[j // REGISTERS], tails[j % REGISTERS]) for j, a in enumerate(s)]
-
-    visit.write(state, repeat(steps, segment, visit.read(state, letters, kept)))
-
-
-@unrolled
-def _down(place: Any, together: int, steps: Any, state: Pointer, kept: Any) -> None:
-    visit = _Visit(*place, together)
-
-    def segment(k: Any, *s: Any) -> list[Any]:
-        t = steps - 1 - k
-        z, tails = visit.z(t), visit.load(visit.tail(t))
-        visit.hand_on(t, s, z)
-        return [advance(a, z, b) for a, b in zip(s, tails)]
-
-    visit.write(state, repeat(steps, segment, visit.read(state, 1, kept)))
-
-
-@unrolled
-def _undo(place: Any, together: int, steps: Any, state: Pointer) -> None:
-    visit = _Visit(*place, together)
-
-    def segment(t: Any, *after: Any) -> list[Any]:
-        z = visit.z(t)
-        s = [retreat(a, z, b) for a, b in zip(after, visit.load(visit.tail(t)))]
-        visit.hand_on(t, s, z)
-        return s
-
-    visit.write(state, repeat(steps, segment, visit.read(state)))
-
-
-def _pull(bars: Any, z: Any, tails: list[Any], z_bar: Any, tail_bars: list[Any]) -> Any:
-    """`pull` for a column: returns the gradient in z, and updates that in the tails."""
-    for j, bar in enumerate(bars):
-        z_bar, tail_bars[j] = pull(bar, z, tails[j], z_bar, tail_bars[j])
-    return z_bar
-
-
-@unrolled
-def _top_pullback(letters: int, place: Any, together: int, steps: Any, back: Any) -> None:
-    visit, (state_bar, z_bar, mirror) = _Visit(*place, together), back
-    bars, z_bars = visit.read(state_bar, letters), Wide(z_bar)
-
-    def segment(t: Any) -> None:
-        tails, tail_bars = visit.load(visit.tail(t)), visit.load(visit.tail(t), mirror)
-        for i in range(letters):
-            j, column = visit.letter(t, i) * z_bars.width, bars[i * REGISTERS :][:REGISTERS]
-            z_bars[j] = _pull(column, visit.z(t, i), tails, z_bars[j], tail_bars)
-        visit.store(visit.tail(t), tail_bars, mirror)
-
-    repeat(steps, segment)
-
-
-@unrolled
-def _up(place: Any, together: int, steps: Any, back: Any) -> None:
-    visit, (state_bar, z_bar, mirror) = _Visit(*place, together), back
-    z_bars = Wide(z_bar)
-
-    def segment(t: Any, *s_bar: Any) -> list[Any]:
-        z, j = visit.z(t), visit.letter(t) * z_bars.width
-
-        def product(bars: Any, r: Any, total: Any) -> Any:
-            tail_bars = visit.load(visit.tail(t, r), mirror)
-            total = _pull(bars, z, visit.load(visit.tail(t, r)), total, tail_bars)
-            visit.store(visit.tail(t, r), tail_bars, mirror)
-            return total
-
-        def row(r: Any, total: Any, *s_bar: Any) -> list[Any]:
-            bars = visit.load(visit.own(t, r), mirror)
-            visit.store(visit.own(t, r), [0.0] * REGISTERS, mirror)  # for the next column
-            weight = visit.weight(r)
-            return [product(bars, r + 1, total), *(a + weight * b for a, b in zip(s_bar, bars))]
-
-        start = [product(s_bar, 0, z_bars[j]), *s_bar]
-        z_bars[j], *after = repeat(visit.field[table.ROWS], row, start)
-        return after
-
-    visit.write(state_bar, repeat(steps, segment, visit.read(state_bar)))
 
 
 @inner
@@ -220,17 +76,8 @@ def sweeps(width: int, lanes: int) -> tuple[Callable[..., None], Callable[..., N
                 _spans(runs, group, t, steps, d, width, spans)
                 increments(z, steps * d, values, lag, spans)
                 for v in range(len(visits)):
-                    place, kind = (at(scalars(visits), v * FIELDS), buffers, z, d), visits[v, 0]
-                    if kind == DOWN:
-                        _down(place, together, steps, state, kept)
-                    elif kind == 1:
-                        _top(1, place, together, steps, state, kept)
-                    elif kind == 2 or LETTERS == 2:
-                        _top(2, place, together, steps, state, kept)
-                    elif kind == 3:
-                        _top(3, place, together, steps, state, kept)
-                    else:
-                        _top(4, place, together, steps, state, kept)
+                    row = at(scalars(visits), v * FIELDS)
+                    visit_forward(row, (buffers, z, d, steps), together, state, kept)
                 kept = 1
             if together:
                 _rows(runs, group, length, length, width, spans)
@@ -272,19 +119,8 @@ def sweeps(width: int, lanes: int) -> tuple[Callable[..., None], Callable[..., N
                 for j in range(steps * d * lanes):
                     z_bar[j] = 0
                 for v in range(len(visits)):
-                    place, kind = (at(scalars(visits), v * FIELDS), buffers, z, d), visits[v, 0]
-                    if kind == DOWN:
-                        _undo(place, together, steps, state)
-                    elif kind == UP:
-                        _up(place, together, steps, back)
-                    elif kind == 1:
-                        _top_pullback(1, place, together, steps, back)
-                    elif kind == 2 or LETTERS == 2:
-                        _top_pullback(2, place, together, steps, back)
-                    elif kind == 3:
-                        _top_pullback(3, place, together, steps, back)
-                    else:
-                        _top_pullback(4, place, together, steps, back)
+                    row = at(scalars(visits), v * FIELDS)
+                    visit_pullback(row, (buffers, z, d, steps), together, state, back)
                 if together:
                     scatter(z_bar, steps * d, scalars(out), spans, counts)
                 else:

@@ -1,0 +1,213 @@
+"""Signatures of whole paths and of their parts.
+
+Each function takes what the input gate takes, and gives a tensor with gradients for a tensor. A
+`RoughPath` counts the ends of its blocks as its points.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from roughsig._engine.bridge import apply
+from roughsig._engine.memory import require
+from roughsig.algebra.lie import checked_basis, require_words
+from roughsig.algebra.tries import Trie, segment_circuit
+from roughsig.algebra.words import checked_word, position
+from roughsig.paths.gate import Batch, Paths, as_batch, integer, namespace
+from roughsig.signatures.operations import OverIntervals, Prefixes, Scanned
+from roughsig.signatures.scan import Scan
+
+Array = np.ndarray
+Log = str | bool | None
+
+
+def signature(
+    paths: Paths, depth: int | None = None, *, words: Sequence[Sequence[int]] | None = None
+) -> Any:
+    """The iterated integrals of each path: levels 1..depth, flat, in lexicographic order.
+
+    Paths of shape (..., length, channels), or a list of them, give (..., coordinates). Instead of a
+    depth, `words` may list the coordinates wanted, as tuples of channels counted from 0; the cost
+    then goes with their lengths, however many channels there are.
+
+    >>> signature([[0, 0], [1, 0], [1, 1]], 2).tolist()
+    [1.0, 1.0, 0.5, 1.0, 0.0, 0.5]
+    """
+    if (depth is None) == (words is None):
+        raise TypeError("signature needs either a depth or words, and not both")
+    batch = as_batch(paths)
+    return _whole(batch, depth, None) if words is None else _chosen(batch, words)
+
+
+def logsignature(paths: Paths, depth: int, basis: str = "lyndon") -> Any:
+    """The logarithm of each signature.
+
+    `basis` is "lyndon" for the coefficients of Lyndon brackets, as in iisignature; "words" for the
+    tensor coordinates at Lyndon words, as in Signatory; or "tensor" for all tensor coordinates.
+
+    >>> logsignature([[0, 0], [1, 0], [1, 1]], 2).tolist()
+    [1.0, 1.0, 0.5]
+    """
+    return _whole(as_batch(paths), depth, checked_basis(basis))
+
+
+def expected_signature(paths: Paths, depth: int) -> Any:
+    """The mean signature of a sample: (..., paths, length, channels) gives (..., coordinates)."""
+    batch = as_batch(paths)
+    if not batch.shape or not batch.shape[-1]:
+        raise ValueError(
+            "paths must be a sample, of shape (paths, length, channels), and not empty"
+        )
+    found = _whole(batch, depth, None)
+    return namespace(found).mean(found, axis=-2)
+
+
+def prefix_signatures(paths: Paths, depth: int, *, log: Log = None) -> Any:
+    """The signature from the start to each point, the first all zero: (..., length, coordinates).
+
+    A list of paths gives a list. `log` asks for logarithms: True, or a basis of `logsignature`.
+    """
+    batch, depth, basis = as_batch(paths), integer(depth, "depth"), _basis(log)
+    counts = _points(batch)
+    if batch.degree:
+        ends = counted(counts)
+        return _parts(batch, counts, np.zeros_like(ends), ends, depth, basis)
+    require_words(int(batch.offsets[-1]), batch.channels, depth, batch.dtype.itemsize)
+    return by_path(apply(Prefixes.of(batch.layout(), depth, basis), batch.values), batch, counts)
+
+
+def window_signatures(
+    paths: Paths, depth: int, window: int, step: int = 1, *, log: Log = None
+) -> Any:
+    """The signature of points 0..window-1, then of the window `step` points on, and so on.
+
+    The result has shape (..., windows, coordinates), and a list of paths gives a list. Points after
+    the last whole window are not used. `log` is as in `prefix_signatures`.
+    """
+    batch, window, step = as_batch(paths), integer(window, "window"), integer(step, "step")
+    points = _points(batch)
+    if len(batch) and points.min() < window:
+        raise ValueError(
+            f"window is {window} points, but {batch.label(int(points.argmin()))} has only "
+            f"{points.min()}; the layout is (..., length, channels)"
+        )
+    if not len(batch):
+        window = step = 1
+    step = min(step, int(points.max(initial=1)))
+    counts = (points - window) // step + 1
+    firsts = counted(counts) * step
+    return _parts(batch, counts, firsts, firsts + window - 1, integer(depth, "depth"), _basis(log))
+
+
+def interval_signatures(paths: Paths, depth: int, intervals: Any, *, log: Log = None) -> Any:
+    """The signature from point i to point j, both included, for each pair (i, j) of `intervals`.
+
+    The result has shape (..., intervals, coordinates). Every path takes the same intervals, which
+    may overlap and come in any order. `log` is as in `prefix_signatures`.
+    """
+    batch, pairs = as_batch(paths), np.asarray(intervals)
+    if not pairs.size:
+        pairs = np.empty((0, 2), np.int64)
+    if pairs.dtype.kind not in "iu":
+        raise TypeError(f"intervals must hold indices of points, not {pairs.dtype}")
+    if pairs.ndim != 2 or pairs.shape[1] != 2:
+        raise ValueError(f"intervals must have shape (intervals, 2), not {pairs.shape}")
+    (firsts, lasts), points = pairs.astype(np.int64).T, _points(batch)
+    if len(batch) and (wrong := (firsts < 0) | (firsts > lasts) | (lasts >= points.min())).any():
+        k = wrong.argmax()
+        raise ValueError(
+            f"intervals[{k}] is ({firsts[k]}, {lasts[k]}), but needs 0 <= first <= last <= "
+            f"{points.min() - 1}, the last point of {batch.label(int(points.argmin()))}"
+        )
+    depth, counts = integer(depth, "depth"), np.full(len(batch), len(pairs))
+    require_words(len(batch) * len(pairs), batch.channels, depth, batch.dtype.itemsize)
+    ends = np.tile(firsts, len(batch)), np.tile(lasts, len(batch))
+    return _parts(batch, counts, *ends, depth, _basis(log), len(pairs))
+
+
+def dyadic_intervals(length: int, levels: int) -> Array:
+    """The whole of a path of `length` points, its halves, its quarters, ...: 2^levels - 1 pairs."""
+    length, levels = integer(length, "length", 2), integer(levels, "levels")
+    if levels > (most := (length - 1).bit_length()):
+        raise ValueError(f"a path of {length} points has at most {most} levels, not {levels}")
+    cuts = [np.arange(2**k + 1) * (length - 1) // 2**k for k in range(levels)]
+    return np.concatenate([np.stack([ends[:-1], ends[1:]], axis=1) for ends in cuts])
+
+
+def counted(counts: Array) -> Array:
+    """0..n-1 for each count n, end to end."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+def by_path(rows: Any, batch: Batch, counts: Array, each: int | None = None) -> Any:
+    """Rows as (..., each, coordinates), or as a list if paths have their own `counts`."""
+    if batch.ragged and each is None:
+        ends = np.cumsum(counts).tolist()
+        return [rows[start:stop] for start, stop in zip([0, *ends], ends)]
+    each = int(counts[0]) if len(counts) else each or 0
+    return rows.reshape(*batch.shape, each, rows.shape[-1])
+
+
+def _basis(log: Log) -> str | None:
+    return "lyndon" if log is True else None if log in (None, False) else checked_basis(log, "log")
+
+
+def _points(batch: Batch) -> Array:
+    return batch.lengths + bool(batch.degree)
+
+
+def _whole(batch: Batch, depth: Any, basis: str | None) -> Any:
+    depth, offsets = integer(depth, "depth"), batch.offsets
+    # A basis of Lyndon words also needs tables, of some tens of bytes a word.
+    rows = len(batch) + 8 * (basis is not None)
+    require_words(
+        len(batch), batch.channels, depth, batch.dtype.itemsize * rows / max(len(batch), 1)
+    )
+    stops = offsets[1:] if batch.degree else offsets[1:] - 1
+    found = apply(
+        OverIntervals(batch.layout(), offsets[:-1], stops, depth, basis, True), batch.values
+    )
+    return found.reshape(*batch.shape, found.shape[-1])
+
+
+def _parts(
+    batch: Batch, counts: Array, firsts: Array, lasts: Array, depth: int, basis: str | None,
+    each: int | None = None,
+) -> Any:  # fmt: skip
+    require_words(len(firsts), batch.channels, depth, batch.dtype.itemsize)
+    origins = np.repeat(batch.offsets[:-1], counts)
+    operation = OverIntervals(batch.layout(), origins + firsts, origins + lasts, depth, basis)
+    return by_path(apply(operation, batch.values), batch, counts, each)
+
+
+def _chosen(batch: Batch, words: Any) -> Any:
+    if not hasattr(words, "__iter__"):
+        raise TypeError(f"words must be a list of tuples of channels, not {words!r}")
+    channels = batch.channels or np.inf
+    words = tuple(checked_word(word, channels, f"words[{k}]") for k, word in enumerate(words))
+    if not words or not all(words):
+        raise ValueError("words must hold at least one word, and no empty one")
+    if batch.degree > 1:  # a block's exponential needs every part of a word
+        columns = np.array([position(word, batch.channels) for word in words])
+        return _whole(batch, max(map(len, words)), None)[..., columns]
+    require(64 * sum(len(word) ** 2 for word in words), "these words", "ask for shorter ones")
+    columns = _prefixes(words)[1]
+    operation = Scanned(
+        batch.layout(), _word_scan, (words, batch.channels), len(words), False, columns
+    )
+    return apply(operation, batch.values).reshape(*batch.shape, len(words))
+
+
+@functools.lru_cache(16)
+def _prefixes(words: tuple[tuple[int, ...], ...]) -> tuple[list[tuple[int, ...]], Array]:
+    """All their prefixes, and where the words are among them."""
+    prefixes = dict.fromkeys(word[:k] for word in words for k in range(1, len(word) + 1))
+    index = {prefix: i for i, prefix in enumerate(prefixes)}
+    return list(prefixes), np.array([index[word] for word in words])
+
+
+@functools.lru_cache(16)
+def _word_scan(words: tuple[tuple[int, ...], ...], channels: int) -> Scan:
+    return Scan(segment_circuit(Trie.of(_prefixes(words)[0], range(channels)), channels))
