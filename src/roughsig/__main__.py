@@ -1,0 +1,5 @@
+import sys
+
+from roughsig.cli import main
+
+sys.exit(main())
