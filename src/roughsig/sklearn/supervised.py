@@ -1,0 +1,197 @@
+"""The classifier and the regressor."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from roughsig.paths.gate import integer
+from roughsig.scales import Units
+from roughsig.sklearn.cases import cases_of, distinct, masses
+from roughsig.sklearn.ridge import fit_ridge
+from roughsig.sklearn.views import default_views, given_kernel
+
+
+class _Supervised(BaseEstimator):
+    def __init__(
+        self,
+        *,
+        kernel: Any = None,
+        alpha: float | None = None,
+        rank: int = 1500,
+        tol: float = 1e-3,
+        channels_first: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.alpha = alpha
+        self.rank = rank
+        self.tol = tol
+        self.channels_first = channels_first
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _fit(
+        self, paths: list[np.ndarray], targets: np.ndarray, sample_weight: Any, strata: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the model. Returns the landmarks' positions in `paths`, and their weights."""
+        rank = integer(self.rank, "rank", 2)
+        if self.alpha is not None and not (isinstance(self.alpha, Real) and self.alpha > 0):
+            raise ValueError(f"alpha must be a positive number or None, not {self.alpha!r}")
+        if self.kernel is not None and not hasattr(self.kernel, "gram"):
+            raise TypeError(f"kernel must be a SignatureKernel or None, not {self.kernel!r}")
+        check_consistent_length(paths, targets)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        order, mass = distinct(paths, targets, masses(sample_weight, len(paths)))
+        shuffle = _interleaved(strata[order], rng)
+        order, mass = order[shuffle], mass[shuffle]
+
+        paths = [paths[i] for i in order]
+        self.units_ = Units.of(paths)
+        paths = self.units_(paths)
+        if self.kernel is None:
+            views = default_views(paths[:rank], self.tol, rng)
+        else:
+            views = [given_kernel(paths[:rank], self.kernel)]
+        self.model_ = fit_ridge(views, paths, targets[order], mass, self.alpha)
+        self.weights_, self.alpha_ = self.model_.weights, self.model_.alpha
+        self.rank_ = min(rank, len(paths))
+        return order[:rank], mass[:rank]
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.predict(self.units_(cases_of(self, X, reset=False)))
+
+    def describe(self) -> str:
+        """What `fit` chose, in words."""
+        check_is_fitted(self, "model_")
+        measure = "accuracy" if isinstance(self, ClassifierMixin) else "R^2"
+        ranked = sorted(self.weights_.items(), key=lambda item: -item[1])
+        return "\n".join(
+            [
+                f"ridge penalty {self.alpha_:.2g} on standardised channels, rank {self.rank_:,}",
+                *(f"{weight:6.1%} {name}" for name, weight in ranked),
+                f"leave-one-out {measure} on the training set {self.loo_score_:.3f}",
+            ]
+        )
+
+
+_PARAMETERS = """
+
+    It is kernel ridge regression on a sum of kernels: RBF signature kernels on the whole path,
+    the plain signature, and the low signature levels of windows at every scale. Their weights
+    and the penalty are chosen by leave-one-out error on the training set; `describe` shows them.
+
+    `X` is an array ``(cases, length, channels)``, a table ``(cases, length)`` of one channel, a
+    list of arrays or DataFrames of any lengths, or a DataFrame indexed by (case, time).
+
+    Args:
+        kernel: A `SignatureKernel` to use alone, on standardised channels.
+        alpha: The ridge penalty, for a kernel of unit variance.
+        rank: With more training cases than this, the kernel is approximated at this rank.
+        tol: The accuracy of the signature kernels.
+        channels_first: Whether arrays are ``(cases, channels, length)``, as in aeon and sktime.
+        random_state: The seed of the window functionals and of the low-rank approximation.
+
+    Attributes:
+        weights_: The weight of each kernel, by name.
+        alpha_: The penalty used.
+        loo_score_: The leave-one-out score. It is a little optimistic, since it guided the fit.
+    """
+
+
+class SignatureClassifier(ClassifierMixin, _Supervised):
+    __doc__ = "Classify time series, with nothing to tune." + _PARAMETERS
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        paths = cases_of(self, X, reset=True)
+        y = column_or_1d(_targets(self, y, dtype=None), warn=True)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {y[0]}; a classifier needs two or more")
+        targets = np.eye(len(self.classes_))[codes]
+        landmarks, mass = self._fit(paths, targets, sample_weight, codes)
+        scores = self.model_.held_out
+        right = scores.argmax(axis=1) == codes[landmarks]
+        self.loo_score_ = float(np.average(right, weights=mass))
+        self.temperature_ = _temperature(scores, targets[landmarks], mass)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities, calibrated on the leave-one-out scores."""
+        return softmax(self._scores(X) / self.temperature_, axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class SignatureRegressor(RegressorMixin, _Supervised):
+    __doc__ = "Predict one or more numbers from a time series, with nothing to tune." + _PARAMETERS
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        paths = cases_of(self, X, reset=True)
+        y = _targets(self, y, dtype=float)
+        self.target_shape_ = y.shape[1:]
+        y = y.reshape(len(y), -1)
+        check_consistent_length(paths, y)
+        # A power of two, so that the units of one target among several do not matter.
+        counted = y[masses(sample_weight, len(y)) > 0]
+        self.target_scale_ = 2.0 ** np.frexp(np.ptp(counted, axis=0))[1]
+        y = y / self.target_scale_
+        landmarks, mass = self._fit(paths, y, sample_weight, np.zeros(len(y), int))
+        scored = (y[landmarks], self.model_.held_out)
+        self.loo_score_ = r2_score(*scored, sample_weight=mass) if len(mass) > 1 else np.nan
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return (self._scores(X) * self.target_scale_).reshape(-1, *self.target_shape_)
+
+
+def _targets(estimator: Any, y: Any, dtype: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None"
+        )
+    return check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+
+
+def _interleaved(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random order that begins with one case of each stratum, and keeps their proportions."""
+    progress = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        members = strata == stratum
+        progress[members] = rng.permutation(members.sum()) / members.sum()
+    return np.argsort(progress, kind="stable")
+
+
+def _temperature(scores: np.ndarray, targets: np.ndarray, mass: np.ndarray) -> float:
+    """The softmax temperature of least log loss, with Platt's allowance for an unseen error."""
+    doubt = 1 / (len(scores) + 2)
+    smooth = (1 - doubt) * targets + doubt * (1 - targets) / (targets.shape[1] - 1)
+
+    def loss(log: float) -> float:
+        return -mass @ (smooth * log_softmax(scores / np.exp(log), axis=1)).sum(axis=1)
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-5, 2), method="bounded").x))
