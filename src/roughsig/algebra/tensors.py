@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from roughsig._engine import interleave
 from roughsig._engine.compile import compiled, inner
 from roughsig._engine.interleave import numbers, rowwise
-from roughsig._engine.lanes import Number, Pointer, at
+from roughsig._engine.lanes import Number, Pointer, at, scalars
 
 Array = np.ndarray
 
@@ -30,6 +30,15 @@ def depth_of(length: int, channels: int) -> int:
     while size(channels, depth) < length:
         depth += 1
     return depth
+
+
+@compiled
+def finite(x: Array) -> bool:
+    """Whether a contiguous array is all finite. Unlike NumPy's test, this needs no array of answers."""
+    found, entries = 0, scalars(x)
+    for j in range(x.size):
+        found += entries[j] - entries[j] != 0
+    return found == 0
 
 
 @intrinsic

@@ -31,6 +31,12 @@ def checked_word(word: Any, channels: float, name: str) -> Word:
     return letters
 
 
+def checked_mode(mode: Any) -> str:
+    if mode not in ("jump", "continuous"):
+        raise ValueError(f'mode must be "jump" or "continuous", not {mode!r}')
+    return mode
+
+
 def position(word: Word, channels: int) -> int:
     """Where a word is in a signature."""
     return size(channels, len(word) - 1) + functools.reduce(lambda i, a: i * channels + a, word)

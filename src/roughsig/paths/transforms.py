@@ -117,7 +117,7 @@ def _by_path(items: Any, batch: Batch, name: str) -> list[Any]:
     return list(items)
 
 
-def _beside(array: Any, x: Any, dtype: Any = None) -> Any:
+def beside(array: Any, x: Any, dtype: Any = None) -> Any:
     """A NumPy array in the framework of x, and on its device."""
     if framework(x) == "numpy" or framework(array) != "numpy":
         return array if dtype is None else namespace(array).astype(array, dtype)
@@ -133,13 +133,13 @@ def _last_points(x: Any, lengths: Any) -> Any:
         raise ValueError(
             f"lengths must have shape {tuple(x.shape[:-2])}, one for each path, not {tuple(counts.shape)}"
         )
-    return _beside(apply(_Lengths(x.shape[-2]), counts)[..., None] - 1, x)
+    return beside(apply(_Lengths(x.shape[-2]), counts)[..., None] - 1, x)
 
 
 def _hold(x: Any, last: Any) -> Any:
     """Each path, standing at its last point from there on, whatever the padding was."""
     xp = namespace(x, last)
-    x, index = _beside(x, last), _beside(np.arange(x.shape[-2]), last)
+    x, index = beside(x, last), beside(np.arange(x.shape[-2]), last)
     index = xp.minimum(index, xp.astype(last, index.dtype))
     return xp.take_along_axis(x, xp.broadcast_to(index[..., None], x.shape), axis=-2)
 
@@ -157,17 +157,17 @@ def _add_time(x: Any, times: Any, lengths: Any, name: str, path: str) -> Any:
         if last is not None:
             times = _hold(namespace(times).broadcast_to(times, shape)[..., None], last)[..., 0]
         checked = apply(_Times(name), times)
-        times = _beside(checked, x)
+        times = beside(checked, x)
         if framework(checked) == "numpy" and times.dtype.itemsize < checked.dtype.itemsize:
             _require_single(checked, name)
-        x = _beside(x, times)
+        x = beside(x, times)
     elif last is None:
-        times = _beside(np.arange(length) / max(length - 1, 1), x, x.dtype)
+        times = beside(np.arange(length) / max(length - 1, 1), x, x.dtype)
     else:
-        x = _beside(x, last)
+        x = beside(x, last)
         xp = namespace(x)
         times = xp.astype(
-            _beside(np.arange(length), x, last.dtype) / xp.clip(last, 1, None), x.dtype
+            beside(np.arange(length), x, last.dtype) / xp.clip(last, 1, None), x.dtype
         )
     xp = namespace(x)
     dtype = xp.result_type(x, times)

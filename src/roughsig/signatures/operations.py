@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.compile import compiled
-from roughsig._engine.lanes import scalars
 from roughsig.algebra import tensors
 from roughsig.algebra.lie import logarithm, logarithm_pullback
 from roughsig.algebra.lyndon import dimension
@@ -20,25 +18,16 @@ Array = np.ndarray
 _CHUNK = 1 << 20  # numbers of signatures kept at once on the way to their logarithms
 
 
-@compiled
-def _finite(x: Array) -> bool:
-    """Unlike NumPy's test, this needs no array of answers."""
-    found, numbers = 0, scalars(x)
-    for j in range(x.size):
-        found += numbers[j] - numbers[j] != 0
-    return found == 0
-
-
 def _checked_input(batch: Batch, values: Array) -> Array:
     values = blocks.plain(values)
-    if not _finite(values):
-        batch.checked(values)
+    if not tensors.finite(values):
+        batch.checked(values if batch.degree else values[:, -batch.channels :])  # less any times
     return values
 
 
 def _checked_result(batch: Batch, result: Array, firsts: Array) -> Array:
     """The result, if nothing overflowed. Row k belongs to the path that holds row `firsts[k]`."""
-    if not _finite(result):
+    if not tensors.finite(result):
         row = firsts[np.isfinite(result).all(axis=1).argmin()]
         path = batch.label(int(np.searchsorted(batch.offsets, row, side="right")) - 1)
         wider = ", use float64" if result.dtype == np.float32 else ""
