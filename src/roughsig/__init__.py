@@ -8,7 +8,9 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that `import roughsig` does not wait for Numba.
 _EXPORTS = {
     "threads": "_engine.threads",
+    "show_progress": "progress_bar",
     "SignatureKernel": "kernels.kernel",
+    "semimartingale_kernel": "kernels.kernel",
     "AccuracyError": "kernels.errors",
     "LogPDE": "kernels.solvers",
     "PredictorCorrector": "kernels.solvers",
@@ -18,6 +20,9 @@ _EXPORTS = {
     "Polynomial": "kernels.static",
     "RationalQuadratic": "kernels.static",
     "RoughPath": "paths.rough",
+    "SignatureStream": "signatures.stream",
+    "semimartingale_signature": "signatures.semimartingale",
+    "semimartingale_words": "algebra.letters",
     "signature": "signatures.public",
     "logsignature": "signatures.public",
     "expected_signature": "signatures.public",

@@ -193,7 +193,7 @@ def sqrt(x: Number) -> Number:
     return x.new(x.builder.call(root, [x.value]))
 
 
-# Adding this to a small float64 leaves its nearest integer, plus the exponent bias, in the low bits.
+# Added to a small float64, this leaves its nearest integer plus the exponent bias in the low bits.
 _SHIFTER = 1.5 * 2**52 + 1023
 _EXP2 = [math.log(2) ** k / math.factorial(k) for k in range(12)]
 _LOG2 = [2 / (math.log(2) * (2 * k + 1)) for k in range(10)]

@@ -77,6 +77,8 @@ def _all_products_pullback(tile: Tile, bar: Tile) -> None:
 class Products(Source):
     """Inner products of stored steps: increments, or the tensors of blocks."""
 
+    side: int = 64
+
     def cost(self, width: int) -> float:
         return width + 2
 

@@ -1,0 +1,120 @@
+"""From a problem to its numbers, and from their cotangents back to the pieces."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from roughsig.kernels.errors import AccuracyError
+from roughsig.kernels.lift import Lift
+from roughsig.kernels.planner import Choice, Failed, Planner, log_sizes
+from roughsig.kernels.problem import Gram, Problem
+from roughsig.kernels.schedule import Solved
+
+
+class Scaling:
+    """What turns a pair's mantissa into its result: 1, or the inverse norms of its paths."""
+
+    def __init__(self, problem: Problem, diagonal: Solved | None) -> None:
+        self.problem, self.norms = problem, diagonal if problem.normalize else None
+        if self.norms is not None and not (positive := self.norms.mantissas[:, 0] > 0).all():
+            raise AccuracyError(
+                f"{problem.label(int(positive.argmin()))} has k(x, x) = 0 under these weights, so "
+                "it cannot be normalised; give level 0 a positive weight"
+            )
+
+    def __call__(
+        self, i: np.ndarray, j: np.ndarray
+    ) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """A factor and a binary exponent."""
+        if self.norms is None:
+            return 1.0, 0.0
+        inverse, exponents = self.norms.mantissas**-0.5, self.norms.exponents / -2
+        return inverse[i] * inverse[j], exponents[i] + exponents[j]
+
+    def results(self, solved: Solved, i: np.ndarray, j: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        factor, exponent = self(i, j)
+        values, exponents = solved.mantissas * factor, (solved.exponents + exponent)[:, None]
+        if exponents.any():
+            whole = np.floor(exponents)
+            with np.errstate(over="ignore"):
+                values = np.ldexp(values * np.exp2(exponents - whole), whole.astype(np.int64))
+        if self.norms is not None:
+            values[i == j] = 1.0
+            return values.clip(-1.0, 1.0)
+        if not abs(values).max() <= np.finfo(dtype).max:
+            pair = int(np.argmin(abs(values).max(axis=1) <= np.finfo(dtype).max))
+            digits = log_sizes(solved)[pair].max() * math.log10(2)
+            raise AccuracyError(
+                f"the kernel of {self.problem.label(i[pair])} and {self.problem.label(j[pair])} "
+                f"overflows {dtype}: it is about 10^{digits:.0f}. Set normalize=True, or rescale "
+                "the paths"
+            )
+        return values
+
+
+def fill(problem: Problem, planner: Planner | None, choice: Choice, out: np.ndarray) -> None:
+    """Solve every pair into `out`, which has a row for each."""
+    scaling, pairs = Scaling(problem, choice.diagonal), problem.pairs
+    if isinstance(pairs, Gram) and not pairs.shift and choice.diagonal is not None:
+        paths = np.arange(len(problem.pieces))
+        scaling.results(choice.diagonal, paths, paths, out.dtype)  # any overflow shows here, early
+    for i, j, places in pairs.slabs():
+        solved = choice.everything or (
+            planner.solve(choice, i, j) if planner else choice.lift.solve(i, j)
+        )
+        values = scaling.results(solved, i, j, out.dtype)
+        for place in places:
+            out[place] = values
+
+
+def evaluate(problem: Problem, out: np.ndarray) -> Choice:
+    """Plan, and fill `out`."""
+    planner = Planner(problem)
+    while True:
+        choice = planner.choose()
+        try:
+            fill(problem, planner, choice, out)
+        except Failed:
+            continue
+        return choice
+
+
+def _seeds(
+    problem: Problem, lift: Lift, cotangent: np.ndarray, results: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Pairs, with the cotangents of their unnormalised kernels as (mantissas, exponent)."""
+    paths = np.arange(len(problem.pieces))
+    scaling = Scaling(problem, lift.solve(paths, paths) if problem.normalize else None)
+    of_norms = np.zeros(len(paths))
+    for i, j, places in problem.pairs.slabs():
+        bar = sum(cotangent[place] for place in places) / np.where(i == j, len(places), 1)[:, None]
+        if scaling.norms is not None:
+            bar[i == j] = 0.0
+            shrink = (bar * results[places[0]])[:, 0] / -2
+            of_norms += np.bincount(i, shrink, len(paths)) + np.bincount(j, shrink, len(paths))
+        if not (used := bar.any(axis=1)).all():
+            i, j, bar = i[used], j[used], bar[used]
+        factor, exponent = scaling(i, j)
+        yield i, j, np.column_stack([bar * factor, np.broadcast_to(exponent, len(i))])
+    if scaling.norms is not None:
+        seeds = np.column_stack(
+            [of_norms / scaling.norms.mantissas[:, 0], -scaling.norms.exponents]
+        )
+        yield paths, paths, seeds
+
+
+def pullback(
+    problem: Problem, lift: Lift, cotangent: np.ndarray, results: np.ndarray, of_weights: bool
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The gradients in the pieces (None if zero) and, if asked for, in the weights."""
+    total, weights = None, np.zeros(len(problem.weights or ()))
+    for i, j, seeds in _seeds(problem, lift, cotangent, results):
+        if len(i):
+            gradient = lift.pullback(i, j, seeds)
+            total = gradient if total is None else total + gradient
+            if of_weights:
+                terms = lift.levels(i, j)
+                found = (seeds[:, 0] * np.exp2(seeds[:, 1] + terms.exponents)) @ terms.mantissas
+                weights[: len(found)] += found
+    return None if total is None else lift.unlift(total), weights

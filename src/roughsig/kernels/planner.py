@@ -1,0 +1,218 @@
+"""The planner: the cheapest route that meets `tol`, and the evidence that it does.
+
+Each route predicts its error from the sizes of the paths. The prediction is then tested against
+a twin: a cruder solve with other rounding errors. The test covers every pair or, in a large Gram
+matrix, the diagonal and a sample. The diagonal also shows how much each path amplifies errors,
+which the next prediction takes into account. If tightening stops helping, float64 is the limit.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from roughsig.kernels import tails
+from roughsig.kernels.errors import AccuracyError
+from roughsig.kernels.lift import Lift, Proposal, Swept
+from roughsig.kernels.problem import Gram, Problem, Zipped, sample
+from roughsig.kernels.routes import blocks, explicit, grid, jumps
+from roughsig.kernels.schedule import Solved
+
+_EPS = 2.0**-53
+_WORTH_CHOOSING = 3e7  # multiply-adds; a smaller job takes the grid without looking further
+
+
+def log_sizes(solved: Solved) -> np.ndarray:
+    return np.log2(abs(solved.mantissas) + 1e-300) + solved.exponents[:, None]
+
+
+def _part(solved: Solved, pairs: slice) -> Solved:
+    return Solved(
+        solved.mantissas[pairs], solved.exponents[pairs], solved.peaks[pairs], solved.diagonal
+    )
+
+
+@dataclass
+class Choice:
+    """A route that has passed its tests so far."""
+
+    route: Any
+    lift: Lift
+    cost: float
+    error: float  # estimated, on the scale of tol
+    diagonal: Solved | None = None  # k(x, x) for every path, if errors count against it
+    everything: Solved | None = None  # all pairs, if the test took them all
+    check_all: bool = False  # whether the remaining pairs must go through `Planner.solve` too
+
+
+class Failed(Exception):
+    """A late test failed. The planner has taken note, and has another route to offer."""
+
+
+class Planner:
+    def __init__(self, problem: Problem, hopeful: bool = True) -> None:
+        """Unless `hopeful`, no route is offered that needs every pair checked."""
+        self.problem, self.hopeful = problem, hopeful
+        self.tol = problem.tol / (2 if problem.normalize else 1)
+        self.target, self.excess, self.rounds = self.tol, math.inf, 0
+        self.amplification = np.ones(len(problem.pieces))
+        self.depth = 0
+        if problem.weights is not None:
+            last = tails.last_level(problem)
+            self.depth = min(max(tails.guess(problem) or 24, 4), last)
+
+    def choose(self) -> Choice:
+        problem = self.problem
+        if problem.weights is not None and problem.pieces.degree > 1:
+            return self._explicit(None)  # type: ignore[return-value]
+        while True:
+            proposal = self._propose()
+            if not self.rounds and proposal.cost > _WORTH_CHOOSING and problem.pieces.degree:
+                choice = self._explicit(proposal.cost) if problem.pieces.channels > 1 else None
+                if choice:
+                    return choice
+            self.rounds += 1
+            try:
+                return self._test(proposal)
+            except Failed:
+                continue
+
+    def solve(self, choice: Choice, i: np.ndarray, j: np.ndarray) -> Solved:
+        """Further pairs, checked if need be."""
+        return self._compare(choice, i, j) if choice.check_all else choice.lift.solve(i, j)
+
+    def _explicit(self, limit: float | None) -> Choice | None:
+        if not (found := explicit.attempt(self.problem, limit)):
+            return None
+        route, features = found
+        paths = np.arange(len(self.problem.pieces))
+        diagonal = features.solve(paths, paths) if self.problem.relative else None
+        return Choice(route, features, route.cost(self.problem), self.problem.tol / 2.5, diagonal)
+
+    def _propose(self) -> Proposal:
+        problem, best = self.problem, Proposal(math.inf, math.inf, None)
+        mergeable = problem.pieces.degree == 1 and not problem.fixed and problem.weights is None
+        if mergeable and problem.pieces.counts.max() >= 32:
+            least = grid.least_cost(problem)
+            if least > _WORTH_CHOOSING / 3:
+                worst = float(self.amplification.max())
+                best = blocks.propose(problem, self.target, worst, self.hopeful, 5 * least)
+            if best.route and best.cost < least:
+                return best
+        fine = grid.propose(problem, self.target, self.amplification, self.depth)
+        if isinstance(problem.static, jumps.Jumps):
+            return jumps.adapt(problem, fine)
+        return best if best.route and best.cost < fine.cost else fine
+
+    def _test(self, proposal: Proposal) -> Choice:
+        problem, pairs, route = self.problem, self.problem.pairs, proposal.route
+        lift, paths = route.lift(problem), np.arange(len(problem.pieces))
+        if problem.weights is not None and not problem.apart:
+            self._test_depth(lift, paths)
+        self.twin = lift.twin()
+        choice = Choice(route, lift, proposal.cost, proposal.error)
+        whole = pairs.count <= (1 << 19 if isinstance(pairs, Zipped) else 64 + len(paths))
+        i, j = next(pairs.slabs())[:2] if whole else sample(pairs, max(24, len(paths) // 2))
+        if problem.relative:
+            i, j = np.concatenate([paths, i]), np.concatenate([paths, j])
+        solved = self._compare(choice, i, j)
+        if whole:
+            choice.everything = _part(solved, slice(len(paths) * problem.relative, None))
+        choice.check_all = isinstance(pairs, Zipped) or route.hopeful
+        return choice
+
+    def _test_depth(self, lift: Swept, paths: np.ndarray) -> None:
+        terms = lift.levels(paths, paths)
+        with np.errstate(divide="ignore"):
+            logs = np.log(abs(terms.mantissas)) + terms.exponents[:, None] * math.log(2)
+        if (needed := tails.needed(self.problem, logs)) > self.depth:
+            self.depth = needed
+            raise Failed
+
+    def _compare(self, choice: Choice, i: np.ndarray, j: np.ndarray) -> Solved:
+        """Solve pairs, the diagonal first if it is not yet known, or raise `Failed`."""
+        problem, lift, n = self.problem, choice.lift, len(self.problem.pieces)
+        assert isinstance(lift, Swept)
+        fine, twin = lift.solve(i, j, 1.0, True), self.twin.solve(i, j, 0.7, True)
+        entries = scales = np.maximum(log_sizes(fine), 0.0)
+        first = problem.relative and choice.diagonal is None
+        if first:
+            choice.diagonal = _part(fine, slice(n))
+        if choice.diagonal is not None:
+            norms = log_sizes(choice.diagonal)
+            if not problem.normalize:  # under weights, k(x, x) may be 0 but for rounding
+                floor = choice.diagonal.peaks[:, None] + math.log2(1e-13 / problem.tol)
+                norms = np.maximum(norms, np.minimum(floor, 0.0))
+            scales = (norms[i] + norms[j]) / 2
+
+        # An error made where the solution is large counts for more. Without the paths' own
+        # profiles, all that is known of rounding is that it stays under eps peak peak'.
+        swell = np.maximum(fine.peaks + twin.peaks - 2 * scales.max(axis=1), 0.0)
+        rounding = swell + np.maximum(scales.max(axis=1), 0.0)
+        found = np.zeros(n)
+        if first and self.twin.mirrored and problem.weights is None:
+            profile = fine.diagonal + twin.diagonal[::-1]
+            found = (np.maximum.reduceat(profile, lift.lifted.offsets[:-1]) - norms[:, 0]) / 2
+            rounding, found = np.maximum(swell, found[i] + found[j]), found - 1
+        elif swell.max() > 4:
+            for paths in (i, j):
+                np.maximum.at(found, paths, swell / 2 - 2)
+        if found.max() > 0:
+            self.amplification = np.maximum(self.amplification, np.exp2(np.minimum(found, 40.0)))
+
+        predicted, gain = choice.route.predict(problem, lift, self.amplification)
+        gaps = _gaps(fine, twin, scales)
+        rows = float(lift.lifted.counts.max())
+        if rounding.max() > math.log2(self.tol / (30 * _EPS * math.sqrt(rows))):
+            gain = 0.25  # rounding may be all of the gap, so ask for a third opinion too
+            noise = _gaps(fine, lift.solve(i, j, 0.83), scales)
+            if noise.max() > self.tol:  # no finer route has less
+                worst = int(noise.max(axis=1).argmax())
+                raise self._refusal(float(noise.max()), i[worst], j[worst])
+            gaps = np.maximum(gaps, noise)
+        errors = gaps.max(axis=1) / gain
+        excess = float(errors.max()) / self.tol
+        if isinstance(problem.pairs, Gram) and not problem.normalize and (apart := i != j).any():
+            beside_entry = (errors * np.exp2(np.minimum(scales - entries, 1000.0))[:, 0])[apart]
+            typical = np.partition(beside_entry, k := int(0.6 * len(beside_entry)))[k]
+            excess = max(excess, float(typical) / (6 * self.tol))
+
+        if excess <= 1 and predicted <= self.target * 1.5:
+            choice.error = max(predicted, float(errors.max()))
+            return fine
+        if not excess <= 1:
+            worst = int(np.argmax(np.nan_to_num(errors, nan=math.inf)))
+            self._tighten(excess, choice.error, gain, i[worst], j[worst])
+        else:
+            self.target *= 0.9
+        raise Failed
+
+    def _tighten(self, excess: float, predicted: float, gain: float, i: int, j: int) -> None:
+        """Aim lower, unless the gap has stopped falling and truncation cannot explain it."""
+        excess = excess if math.isfinite(excess) else 1e300
+        stalled, self.excess = excess > self.excess / 3, excess
+        unexplained = predicted / self.amplification.max() < 1e-19 * min(excess, 1e8)
+        if (stalled and unexplained) or self.rounds > 14:
+            raise self._refusal(excess * self.tol * gain, i, j)
+        cut = min(max(1.5 * excess, 1e4 if stalled else 2.0), 1e7)
+        self.target = max(min(self.target, predicted or math.inf) / cut, 1e-26)
+
+    def _refusal(self, error: float, i: int, j: int) -> AccuracyError:
+        problem, error = self.problem, min(error, 1e300)
+        looser = 10.0 ** math.ceil(math.log10(30 * error))
+        return AccuracyError(
+            f"the kernel of {problem.label(i)} and {problem.label(j)} cannot be had to "
+            f"tol={problem.tol:g} in float64: it is a small difference of large terms, and "
+            f"rounding alone moves it by about {error:.0e}. That happens when large paths turn "
+            f"back on themselves. To cure it, {f'allow tol={looser:g}, ' * (looser <= 0.01)}"
+            "rescale the paths, or use a static kernel such as RBF"
+        )
+
+
+def _gaps(fine: Solved, other: Solved, scales: np.ndarray) -> np.ndarray:
+    a, b = (
+        s.mantissas * np.exp2(np.minimum(s.exponents[:, None] - scales, 1000.0))
+        for s in (fine, other)
+    )
+    return abs(a - b)

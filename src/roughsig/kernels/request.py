@@ -1,0 +1,261 @@
+"""One call of a kernel, as an operation that arrays and tensors alike can go through."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from roughsig._engine import memory
+from roughsig._engine.bridge import apply, framework
+from roughsig.kernels import custom, evaluate
+from roughsig.kernels.corrector import Corrector
+from roughsig.kernels.pieces import Pullback, join, levels_of, to_pieces
+from roughsig.kernels.problem import Gram, Pairs, Problem, Zipped
+from roughsig.kernels.routes.blocks import Blocks
+from roughsig.kernels.routes.explicit import Explicit
+from roughsig.kernels.routes.grid import Grid
+from roughsig.kernels.routes.jumps import JumpGrid
+from roughsig.kernels.solvers import PredictorCorrector, Solver
+from roughsig.kernels.static import Linear, Radial, Static
+from roughsig.kernels.tails import DEEPEST
+from roughsig.paths.gate import Batch, Paths, as_batch, namespace, require_same_channels
+
+if TYPE_CHECKING:
+    from roughsig.kernels.kernel import SignatureKernel
+
+_ROUTES: tuple[Any, ...] = (Grid, Blocks, Explicit, JumpGrid)
+_ROUTE_BYTES = 32
+
+
+def _encode(route: Any) -> np.ndarray:
+    """A route as bytes, so that a framework can carry it from the forward call to the pullback."""
+    return np.array([_ROUTES.index(type(route)), *astuple(route), 0, 0][:4], np.float64).view(
+        np.uint8
+    )
+
+
+def _decode(code: np.ndarray) -> Any:
+    kind, *numbers = np.frombuffer(np.asarray(code).tobytes())
+    route = _ROUTES[int(kind)]
+    return route(*(field.type(number) for field, number in zip(fields(route), numbers)))
+
+
+def checked_weights(weights: Any) -> tuple[float, ...]:
+    array = np.asarray(weights)
+    if array.dtype.kind not in "iufO" or array.ndim != 1:
+        raise TypeError(
+            f"weights must be a list of numbers or a function of the level, not {weights!r}"
+        )
+    if not 1 <= len(array) <= DEEPEST + 1:
+        raise ValueError(
+            f"weights must be for levels 0 to at most {DEEPEST}, but there are {len(array)}"
+        )
+    array = array.astype(float)
+    if not (valid := np.isfinite(array) & (array >= 0)).all():
+        level = int(valid.argmin())
+        raise ValueError(
+            f"weights must be finite and nonnegative, but level {level} has {array[level]}"
+        )
+    return tuple(array.tolist())
+
+
+def _listed(weight: Callable[[int], Any]) -> Any:
+    """A function's weights, as far as they are floats."""
+    weights = []
+    for level in range(DEEPEST + 1):
+        try:
+            with np.errstate(over="raise"):
+                value = weight(level)
+            if framework(value) == "numpy" and (value := float(value)) > 1e300:
+                break
+        except (OverflowError, FloatingPointError):
+            break
+        weights.append(value)
+    if framework(*weights) == "numpy":
+        return checked_weights(weights)
+    return namespace(*weights).stack(weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The operation. Its inputs are the values of each batch, then the tensors in `settings`."""
+
+    batches: tuple[Batch, ...]  # x, and y unless it is x
+    pairs: Pairs
+    static: Static
+    tol: float
+    normalize: bool
+    weights: tuple[float, ...] | None
+    endless: bool
+    solver: Solver | None
+    apart: bool
+    settings: tuple[str, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(batch.dtype for batch in self.batches))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pairs.shape + (len(self.weights or ()),) * self.apart
+
+    def outputs(self, *inputs: Any) -> list[tuple[tuple[int, ...], Any]]:
+        return [(self.shape, self.dtype), ((_ROUTE_BYTES,), np.uint8)]
+
+    def label(self, path: int) -> str:
+        x = self.batches[0]
+        return x.label(path) if path < len(x) else self.batches[1].label(path - len(x))
+
+    def block(self, side: int) -> tuple[int, int]:
+        """The degree and the block that are fixed for x or y."""
+        return self.solver.side(side) if self.solver else (1, 1)
+
+    def problem(
+        self, inputs: Sequence[Any], differentiated: bool = False, whole_grid: bool = False,
+        table_bar: np.ndarray | None = None,
+    ) -> tuple[Problem, list[Pullback]]:  # fmt: skip
+        """Check the values, and turn them into pieces."""
+        settings = dict(zip(self.settings, inputs[len(self.batches) :]))
+        weights = (
+            checked_weights(settings.pop("weights")) if "weights" in settings else self.weights
+        )
+        batches = [batch.checked(values, np.float64) for batch, values in zip(self.batches, inputs)]
+        if "table" in settings:
+            static: Static = custom.tabulated(settings["table"], table_bar)
+            rows = np.split(np.arange(len(settings["table"]), dtype=float), [len(inputs[0])])
+            batches = [replace(b, values=r[:, None], channels=1) for b, r in zip(batches, rows)]
+        else:
+            static = replace(self.static, **settings) if settings else self.static
+        # In one channel only the total increment counts, and keeping no more avoids cancellation.
+        exact = not whole_grid and not isinstance(self.solver, PredictorCorrector)
+        straight = exact and batches[0].channels == 1 and isinstance(static, Linear)
+        parts, pullbacks = zip(*(
+            to_pieces(batch, static, *((1, 1 << 40) if straight else self.block(side)))
+            for side, batch in enumerate(batches)
+        ))  # fmt: skip
+        fixed = self.solver is not None or any(batch.degree for batch in batches)
+        problem = Problem(
+            join(*parts) if len(parts) == 2 else parts[0], self.pairs, static,
+            max(self.tol, 4 * float(np.finfo(self.dtype).eps)), self.normalize, weights,
+            self.endless, self.apart, fixed, differentiated, self.label,
+        )  # fmt: skip
+        return problem, list(pullbacks)
+
+    def forward(self, *inputs: Any, differentiated: bool) -> tuple[np.ndarray, ...]:
+        out, code = np.empty(self.shape, self.dtype), np.zeros(_ROUTE_BYTES, np.uint8)
+        if not out.size:
+            return out, code
+        problem, _ = self.problem(inputs, differentiated)
+        rows = out.reshape(math.prod(self.pairs.shape), -1)
+        if isinstance(self.solver, PredictorCorrector):
+            evaluate.fill(problem, None, Corrector(problem.pieces).choice(problem), rows)
+        elif differentiated:
+            code = _encode(evaluate.evaluate(problem, rows).route)
+        else:
+            evaluate.evaluate(problem, rows)
+        return out if out.ndim else out[()], code
+
+    def pullback(self, cotangent: Any, inputs: Any, outputs: Any) -> list[np.ndarray | None]:
+        if isinstance(self.solver, PredictorCorrector):
+            raise ValueError("PredictorCorrector has no gradient; use LogPDE with the same blocks")
+        if not np.size(cotangent):
+            return [None] * len(inputs)
+        table = np.zeros(np.shape(inputs[-1])) if "table" in self.settings else None
+        problem, pullbacks = self.problem(inputs, True, table_bar=table)
+        cotangent, results = (
+            np.asarray(array, np.float64).reshape(math.prod(self.pairs.shape), -1)
+            for array in (cotangent, outputs[0])
+        )
+        lift = _decode(outputs[1]).lift(problem)
+        bar, weights = evaluate.pullback(
+            problem, lift, cotangent, results, "weights" in self.settings
+        )
+        if bar is None:
+            return [None] * len(inputs)
+        pieces, gradients = problem.pieces, []
+        parts = np.split(bar, [pieces.offsets[len(self.batches[0])]])
+        for part, pullback in zip(parts, pullbacks):
+            gradients.append(None if table is not None else pullback(part))
+        found = {"weights": weights, "table": table}
+        for name, value in zip(self.settings, inputs[len(self.batches) :]):
+            if name not in found:
+                found[name] = _setting_gradient(name, problem, bar, np.size(value))
+            gradients.append(found[name])
+        return gradients
+
+
+def _setting_gradient(name: str, problem: Problem, bar: np.ndarray, size: int) -> np.ndarray:
+    """Bandwidths and the linear amplitude only scale the paths, whose gradient is known."""
+    pieces, static = problem.pieces, problem.static
+    if name == "bandwidth":
+        assert isinstance(static, Radial)
+        shrink = np.einsum("ij,ij->j", bar[:, :-1], pieces.values - pieces.values[0])
+        return -(shrink if size > 1 else shrink.sum()) / np.asarray(static.bandwidth)
+    if not pieces.degree:
+        return bar[:, -1].sum() / static.amplitude
+    stretch = np.einsum("ij,ij->j", bar, pieces.values) @ levels_of(pieces.channels, pieces.degree)
+    return stretch / (2 * static.amplitude)
+
+
+@dataclass(frozen=True)
+class Request:
+    call: Call
+    inputs: tuple[Any, ...]
+
+    def run(self) -> Any:
+        return apply(self.call, *self.inputs)
+
+    def arrays(self) -> list[np.ndarray]:
+        """The inputs in NumPy, for calls that have no gradient."""
+        detached = (v.detach().cpu() if framework(v) == "torch" else v for v in self.inputs)
+        return [np.asarray(value) for value in detached]
+
+    @classmethod
+    def of(
+        cls, kernel: "SignatureKernel", x: Paths, y: Paths, gram: bool, apart: bool = False
+    ) -> "Request":
+        """Check all that does not depend on values."""
+        solver, names = kernel.solver, "XY" if gram else "xy"
+        uneven = solver is not None and solver.side(0) != solver.side(1)
+        if gram and y is None and uneven:
+            raise ValueError(
+                f"gram(X) needs the same degree and block on both sides to be symmetric, but has "
+                f"{solver}; make them equal, or call gram(X, X)"
+            )
+        batches = [as_batch(x, names[0])]
+        if not (gram and y is None) and (y is not x or uneven):
+            batches.append(as_batch(y, names[1]))
+            require_same_channels(*batches)
+        pairs = (Gram if gram else Zipped)(
+            batches[0].shape, batches[-1].shape, len(batches[0]) * (len(batches) - 1)
+        )
+        try:
+            count = math.prod(pairs.shape)
+        except ValueError:
+            raise ValueError(
+                f"x has leading axes {pairs.x} and y has {pairs.y}, which do not broadcast; for "
+                "every pair, use gram"
+            ) from None
+        memory.require(8 * count, f"a result of shape {pairs.shape}", "compute it in parts")
+
+        static = kernel.static or Linear()
+        if not isinstance(static, Static):
+            static = custom.Custom(static)
+        if not isinstance(static, Linear) and any(batch.degree for batch in batches):
+            raise ValueError("a RoughPath has no points, so it needs the linear kernel")
+        tensors = static.tensors()
+        if tensors:
+            static = replace(static, **dict.fromkeys(tensors, 1.0))
+        weights: Any = _listed(kernel.weights) if callable(kernel.weights) else kernel.weights
+        if framework(weights) != "numpy":
+            tensors["weights"], weights = weights, None
+        values = [batch.values for batch in batches]
+        if isinstance(static, custom.Custom) and framework(*values) != "numpy":
+            tensors["table"], static = custom.table(static.function, values), Linear()
+        call = Call(
+            tuple(batch.layout() for batch in batches), pairs, static, kernel.tol, kernel.normalize,
+            weights, callable(kernel.weights), solver, apart, tuple(tensors),
+        )  # fmt: skip
+        return cls(call, (*values, *tensors.values()))

@@ -1,0 +1,170 @@
+"""The explicit route: truncated signatures, and one matrix product."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from roughsig._engine import memory
+from roughsig.algebra import tensors
+from roughsig.kernels import tails
+from roughsig.kernels.errors import AccuracyError
+from roughsig.kernels.pieces import Pieces, levels_of
+from roughsig.kernels.problem import Gram, Problem
+from roughsig.kernels.routes.blocks import lifting_cost
+from roughsig.kernels.schedule import Solved
+from roughsig.signatures import blocks
+
+_NOTHING = np.empty(0)
+_CHOSEN_BYTES = 130e6  # of signatures, where another route would do
+
+
+@dataclass(frozen=True)
+class Explicit:
+    depth: int
+
+    def describe(self, pieces: Pieces) -> str:
+        return f"explicit signatures, depth {self.depth}"
+
+    def partition(self, pieces: Pieces) -> np.ndarray:
+        return np.array([0.0, pieces.counts[0]])
+
+    def lift(self, problem: Problem) -> "Features":
+        pieces = problem.pieces
+        if pieces.degree == 1:
+            rows = blocks.block_signatures(pieces.values, pieces.offsets, self.depth)
+        else:
+            rows = blocks.rough_signatures(
+                pieces.values, pieces.offsets, pieces.channels, self.depth
+            )
+        return Features(problem, self.depth, rows)
+
+    def bytes(self, pieces: Pieces) -> int:
+        return 8 * len(pieces) * tensors.size(pieces.channels, self.depth)
+
+    def cost(self, problem: Problem) -> float:
+        pieces, size = problem.pieces, float(tensors.size(problem.pieces.channels, self.depth))
+        lifting = lifting_cost(pieces, self.depth) * (1 if pieces.degree == 1 else 8 * self.depth)
+        product = 1.5 if isinstance(problem.pairs, Gram) else 100
+        return lifting + size * (150 * len(pieces) + product * problem.pairs.count)
+
+
+def _rectangle(i: np.ndarray, j: np.ndarray) -> tuple[slice, slice] | None:
+    """The rows and columns that pairs span, if they are dense enough for a matrix product."""
+    rows, columns = slice(i.min(), i.max() + 1), slice(j.min(), j.max() + 1)
+    dense = (rows.stop - rows.start) * (columns.stop - columns.start) <= 8 * len(i)
+    return (rows, columns) if dense else None
+
+
+def _products(x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    if rectangle := _rectangle(i, j):
+        rows, columns = rectangle
+        return (x[rows] @ y[columns].T)[i - rows.start, j - columns.start]
+    step = max(50_000 // x.shape[1], 1)
+    runs = [slice(first, first + step) for first in range(0, len(i), step)]
+    return np.concatenate([np.einsum("ij,ij->i", x[i[run]], y[j[run]]) for run in runs])
+
+
+class Features:
+    """Signatures without level 0, a row a path."""
+
+    def __init__(self, problem: Problem, depth: int, rows: np.ndarray) -> None:
+        self.problem, self.depth, self.rows = problem, depth, rows
+        self.starts = [tensors.size(problem.pieces.channels, k) for k in range(depth + 1)]
+        self.weights = (problem.weights or (1.0,) * (depth + 1))[: depth + 1]
+        self.weighted = rows if problem.weights is None else self._by_level(self.weights, rows)
+
+    def _by_level(self, factors: tuple[float, ...], rows: np.ndarray) -> np.ndarray:
+        return rows * np.array(factors)[levels_of(self.problem.pieces.channels, self.depth)]
+
+    def _levels(self) -> list[np.ndarray]:
+        return [self.rows[:, start:end] for start, end in zip(self.starts, self.starts[1:])]
+
+    def norms(self) -> np.ndarray:
+        """|S^k|^2 for each path and level."""
+        squares = [np.einsum("ij,ij->i", level, level) for level in self._levels()]
+        return np.stack([np.ones(len(self.rows)), *squares], axis=1)
+
+    def levels(self, i: np.ndarray, j: np.ndarray) -> Solved:
+        terms = [np.ones(len(i)), *(_products(level, level, i, j) for level in self._levels())]
+        return Solved(np.stack(terms, axis=1), np.zeros(len(i)), _NOTHING, _NOTHING)
+
+    def solve(self, i: np.ndarray, j: np.ndarray) -> Solved:
+        if self.problem.apart:
+            return self.levels(i, j)
+        values = self.weights[0] + _products(self.rows, self.weighted, i, j)
+        return Solved(values[:, None], np.zeros(len(i)), _NOTHING, _NOTHING)
+
+    def pullback(self, i: np.ndarray, j: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        seeds, out = seeds[:, :-1] * np.exp2(seeds[:, -1:]), np.zeros_like(self.rows)
+        rectangle = None if self.problem.apart else _rectangle(i, j)
+        if rectangle:
+            rows, columns = rectangle
+            matrix = np.zeros((rows.stop - rows.start, columns.stop - columns.start))
+            np.add.at(matrix, (i - rows.start, j - columns.start), seeds[:, 0])
+            out[rows] += matrix @ self.weighted[columns]
+            out[columns] += matrix.T @ self.weighted[rows]
+            return out
+        for x, y, seed in zip(i, j, seeds):
+            for target, other in ((x, self.weighted[y]), (y, self.weighted[x])):
+                out[target] += self._by_level(seed, other) if self.problem.apart else seed * other
+        return out
+
+    def unlift(self, gradient: np.ndarray) -> np.ndarray:
+        pieces = self.problem.pieces
+        if pieces.degree == 1:
+            return blocks.block_signatures_pullback(
+                gradient, pieces.values, pieces.offsets, self.depth
+            )
+        return blocks.rough_signatures_pullback(
+            gradient, pieces.values, pieces.offsets, pieces.channels, self.depth
+        )
+
+
+def attempt(problem: Problem, limit: float | None) -> tuple[Explicit, Features] | None:
+    """Signatures deep enough for `tol`, unless they would cost more than `limit`.
+
+    Without a limit this is the only route, and what it cannot do is an error.
+    """
+    pieces, last = problem.pieces, tails.last_level(problem)
+    final = tails.guess(problem)
+    if limit is not None and final is None:
+        return None
+    # A level costs several times all those before it, so a shallow first try is cheap.
+    depth = last if problem.apart else min(max((final or 0) - 2, 6) if limit else 6, last)
+    while True:
+        route = Explicit(depth)
+        if limit is None:
+            _require_room(problem, route)
+        elif (
+            route.bytes(pieces) > max(_CHOSEN_BYTES, 8 * problem.pairs.count)
+            or route.cost(problem) > limit
+        ):
+            return None
+        features = route.lift(problem)
+        norms = features.norms()
+        with np.errstate(divide="ignore"):
+            needed = tails.needed(problem, np.log(norms)) if np.isfinite(norms).all() else 0
+        if needed <= depth:
+            break
+        depth = min(needed, depth + 2 if needed < depth + 4 or limit is None else needed - 1)
+
+    # Entries are judged beside 1, and their rounding grows with the norms.
+    rounding = 1e-15 * float((norms @ features.weights).max()) * (not problem.normalize)
+    if needed and (rounding <= problem.tol or (limit is None and problem.relative)):
+        return route, features
+    if limit is None:
+        raise AccuracyError(
+            f"the weighted terms of these rough paths are too large to sum to tol={problem.tol:g} "
+            "in float64; rescale the paths, or set normalize=True"
+        )
+    return None
+
+
+def _require_room(problem: Problem, route: Explicit) -> None:
+    size = 3 * route.bytes(problem.pieces)
+    if size > min(memory.capacity(), 4e9 + 2e7 * len(problem.pieces)) or route.depth > 64:
+        raise AccuracyError(
+            "weights on rough paths need explicit signatures, and the weighted sum has not settled "
+            f"before level {route.depth}, which would take {memory.readable(size)}; it may diverge. "
+            "Use weights that grow more slowly, a shorter list of them, or smaller paths"
+        )
