@@ -121,6 +121,7 @@ def trace(function: Callable[..., Any], context: Any, builder: Any, kinds: Any, 
 def result_type(function: Callable[..., Any], kinds: Any) -> Any:
     """What the function returns for these types, found by tracing into a discarded module."""
     context = cpu_target.target_context
+    context.refresh()  # a GPU kernel may be the first thing that a process compiles
     signature = ir.FunctionType(ir.VoidType(), [context.get_value_type(kind) for kind in kinds])
     scratch = ir.Function(ir.Module(), signature, "scratch")
     builder = ir.IRBuilder(scratch.append_basic_block())
@@ -143,6 +144,7 @@ def unrolled(function: Function) -> Function:
         return trace(function, context, builder, signature.args, args)[0]
 
     templates.infer_global(function, types.Function(Typing))
+    function.unrolled = True  # type: ignore[attr-defined]
     return function
 
 

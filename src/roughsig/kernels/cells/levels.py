@@ -71,20 +71,21 @@ def _routines(p: int) -> tuple[Callable[..., None], ...]:
                 tile.c[i * tile.stride + j] = u
 
     def pullback(tile: Tile, bar: Tile) -> None:
-        depth, tape = int(tile.rule_numbers[0]), tile.work
+        depth, taped = int(tile.rule_numbers[0]), 0
         size = (depth + 1 + p) * (p + 1)
         for i in range(tile.rows):
             for j in range(tile.columns):
                 for n in range(depth, -1, -1):
                     a, b = at(tile.a, i * size + n * (p + 1)), at(tile.b, j * size + n * (p + 1))
-                    level(a, b, tile.c[i * tile.stride + j], p, tape, 1)
-                    tape = at(tape, 2 * p)
+                    level(a, b, tile.c[i * tile.stride + j], p, at(tile.work, taped), 1)
+                    taped += 2 * p
         for i in range(tile.rows - 1, -1, -1):
             for j in range(tile.columns - 1, -1, -1):
                 total = splat(0.0)
                 for n in range(depth + 1):
                     a, b = at(bar.a, i * size + n * (p + 1)), at(bar.b, j * size + n * (p + 1))
-                    tape = at(tape, -2 * p)
+                    taped -= 2 * p
+                    tape = at(tile.work, taped)
                     total += level_pullback(a, b, tile.c[i * tile.stride + j], p, tape)
                 bar.c[i * tile.stride + j] = total
 
