@@ -48,7 +48,7 @@ def sample(paths: Paths, name: str) -> Batch:
     if not batch.shape or batch.shape[-1] < 2:
         size = batch.shape[-1] if batch.shape else 1
         raise ValueError(
-            f"{name} must be a sample of at least 2 paths, (paths, length, channels), but has {size}"
+            f"{name} must be at least 2 paths, as (paths, length, channels), but has {size}"
         )
     return batch
 

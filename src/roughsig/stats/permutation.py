@@ -8,7 +8,7 @@ import numpy as np
 from roughsig._engine import memory
 from roughsig._engine.bridge import framework
 from roughsig.paths.gate import Batch, Paths, integer, require_same_channels
-from roughsig.scales import choose
+from roughsig.scales import arrays_of, choose
 from roughsig.stats.discrepancy import require_kernel, sample
 
 _CHUNK = 1 << 20  # labels drawn at a time
@@ -47,8 +47,9 @@ def two_sample_test(
 
     Args:
         X, Y: each (paths, length, channels), or a list of paths.
-        kernel: by default one is chosen from the pooled paths, blind to their labels. It includes
-            time, without which one channel shows only its total increment.
+        kernel: by default an RBF kernel is chosen from the pooled paths, blind to their labels.
+            It sees time, without which one channel shows only its total increment, and each
+            channel's running variation, without which a change of volatility is hard to see.
         permutations: the least possible p-value is 1 / (permutations + 1).
         seed: for the permutations.
         run: for consecutive, non-overlapping windows of recordings, which are not independent.
@@ -68,10 +69,30 @@ def two_sample_test(
     size = 3 * 8 * len(pooled) ** 2 + 8 * permutations
     memory.require(size, f"a test of {len(pooled)} paths", "use fewer paths or permutations")
     if kernel is None:
-        choice = choose(pooled, static="rbf", time=True)
-        kernel, pooled = choice.kernel(tol=1e-3), choice.prepare(pooled)
-    gram = _values(kernel.gram(pooled))
+        if pooled.degree:
+            raise TypeError("a kernel is chosen only for paths of points; give one for RoughPaths")
+        paths = with_variation(arrays_of(pooled))
+        choice = choose(paths, static="rbf", time=True)
+        gram = choice.kernel(tol=1e-3).gram(choice.prepare(paths))
+    else:
+        gram = _values(kernel.gram(pooled))
     return replace(relabel(gram, len(x), run, permutations, random), choice=choice)
+
+
+def with_variation(paths: list[np.ndarray]) -> list[np.ndarray]:
+    """Each channel's running sum of |steps|, less the pooled trend, as a further channel.
+
+    A signature hardly sees how rough a path is. With these channels it does so at its first level,
+    which decides the power against a change of volatility or of autocorrelation.
+    """
+    steps = [np.abs(np.diff(path, axis=0)) for path in paths]
+    pooled = np.concatenate(steps)
+    if not len(pooled):
+        return paths
+    usual = pooled.mean(axis=0)
+    uneven = np.ptp(pooled, axis=0) > 1e-3 * usual  # a clock's steps differ by rounding alone
+    sums = [np.cumsum(np.insert(step - usual, 0, 0, axis=0), axis=0) for step in steps]
+    return [np.hstack([path, total[:, uneven]]) for path, total in zip(paths, sums)]
 
 
 def relabel(gram: Any, first: int, run: int, permutations: int, random: Any) -> TwoSampleResult:

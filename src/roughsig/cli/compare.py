@@ -1,0 +1,120 @@
+"""Test whether two sets of paths, or windows of two recordings, come from one process.
+
+A small p-value says that they do not. The kernel and its scales are chosen from the pooled paths.
+Windows of a recording are not independent, so they may not overlap, and runs of consecutive
+windows change sides together. The p-value holds if the recordings forget their past within a run.
+"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import roughsig as rs
+from roughsig.cli import options
+from roughsig.cli.options import positive
+from roughsig.cli.report import Report
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from roughsig.files import PathSet
+    from roughsig.stats import TwoSampleResult
+
+EXAMPLES = """
+roughsig compare real.npy generated.npy --plot null.png
+roughsig compare august.csv october.csv --window 60 --missing ffill
+roughsig compare before.csv after.csv --window 20 --run 25 --permutations 9999
+"""
+
+_FEWEST_RUNS = 4  # on each side; with 3, no p-value is below 0.1
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    add, whole = parser.add_argument, positive(int)
+    add("first", type=Path, metavar="A")
+    add("second", type=Path, metavar="B")
+    options.add_plot(parser, "the null distribution")
+    add("--run", dest="together", type=whole, metavar="WINDOWS", help="that change sides together")
+    add("--permutations", type=whole, default=999, metavar="N", help="to draw (default: 999)")
+    add("--seed", type=positive(int, or_zero=True), default=0, metavar="N", help="(default: 0)")
+    options.add_reading(parser)
+
+
+def run(args: argparse.Namespace, report: Report) -> None:
+    options.check_files(args, [args.first, args.second])
+    if args.window and args.step and args.step < args.window:
+        raise ValueError(
+            f"windows of {args.window} points with --step {args.step} overlap, which makes one "
+            f"process look like two; leave out --step, or make it at least {args.window}"
+        )
+    first = options.read(args, args.first)
+    second = options.read(args, args.second, like=first)
+    for file, data in (args.first, first), (args.second, second):
+        report.read(file, data)
+        if not args.window and len(data) < 2:
+            raise ValueError(f"{file} holds one path; cut it up with --window, --id or --each")
+
+    X, Y, together = first.paths, second.paths, args.together or 1
+    if args.window:
+        together = args.together or _run_length(min(len(X), len(Y)))
+        X, Y = _without_wandering(first, second, report)
+    if together > 1:
+        runs = f"{len(X) // together} and {len(Y) // together} runs"
+        report.say("Permute", f"{runs} of about {together} consecutive windows")
+    result = rs.two_sample_test(X, Y, None, args.permutations, args.seed, run=together)
+    chose = {"bandwidth": result.choice.bandwidth, "scale": result.choice.scale}
+    words = "standardised channels, their variation and time; rbf kernel of bandwidth {bandwidth:g}"
+    report.say("Chose", (words + " at scale {scale:g}").format(**chose), chose=chose, run=together)
+    report.say("MMD^2", f"{result.statistic:.4g}", statistic=result.statistic)
+    verdict = "the processes differ" if result.pvalue <= 0.05 else "no difference was found"
+    text = f"{result.pvalue:.3g} from {args.permutations:,} permutations: {verdict} at the 5% level"
+    report.say("p-value", text, pvalue=result.pvalue, permutations=args.permutations)
+    if args.plot is not None:
+        _draw(args, result)
+        report.wrote(args.plot)
+
+
+def _run_length(windows: int) -> int:
+    """Both the length of a run and the number of runs grow with the recording."""
+    if windows < 2 * _FEWEST_RUNS:
+        raise ValueError(
+            f"each file must give at least {2 * _FEWEST_RUNS} windows, but one gives {windows}; "
+            "use a shorter --window"
+        )
+    return max(2, int(windows / max(6, windows**0.4)))
+
+
+def _without_wandering(first: PathSet, second: PathSet, report: Report) -> list[np.ndarray]:
+    """Start each window at zero in the channels whose level is remembered from one to the next.
+
+    Two runs of a random walk, such as a price, would otherwise always differ.
+    """
+    import numpy as np
+
+    from roughsig.files.pathset import listed
+
+    sides = [np.asarray(data.paths, float) for data in (first, second)]
+    levels = [means - means.mean(axis=0) for means in (side.mean(axis=1) for side in sides)]
+    lagged = sum((level[1:] * level[:-1]).sum(axis=0) for level in levels)
+    squares = sum((level**2).sum(axis=0) for level in levels)
+    doubt = 2 / (len(first) + len(second)) ** 0.5
+    wanders = (lagged > (0.6 - doubt) * squares) & (squares > 0)
+    names = [name for name, found in zip(first.channels, wanders) if found]
+    report.fields["levels_ignored"] = names
+    if names:
+        report.say("Note", f"levels may wander, so only changes count in {listed(names)}")
+    return [side - wanders * side[:, :1] for side in sides]
+
+
+def _draw(args: argparse.Namespace, result: TwoSampleResult) -> None:
+    from roughsig.plots import literal
+
+    with options.picture(args.plot, 7.5, 4.5) as figure:
+        ax = figure.subplots()
+        ax.hist(result.null, bins=40, color="0.65", label="relabelled at random")
+        ax.axvline(result.statistic, color="C3", label=f"observed, p = {result.pvalue:.3g}")
+        title = literal(f"{args.first.name} against {args.second.name}")
+        ax.set(xlabel="squared MMD", ylabel="permutations", title=title)
+        ax.legend()
