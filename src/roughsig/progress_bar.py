@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from roughsig._engine.threads import progress
+from roughsig._engine.threads import Progress, progress
 
 
 @contextlib.contextmanager
-def show_progress(label: str = "roughsig") -> Iterator[None]:
-    """Inside a `with` block, long calls draw a bar: on standard error, or in the notebook."""
+def progress_bar(label: str) -> Iterator[Progress]:
+    """A function of (tasks done, tasks). The bar appears at its first call, and goes at the end."""
     bar: Any = None
 
     def report(done: int, tasks: int) -> None:
@@ -24,8 +24,14 @@ def show_progress(label: str = "roughsig") -> Iterator[None]:
         bar.update(done - bar.n)
 
     try:
-        with progress(report):
-            yield
+        yield report
     finally:
         if bar is not None:
             bar.close()
+
+
+@contextlib.contextmanager
+def show_progress(label: str = "roughsig") -> Iterator[None]:
+    """Inside a `with` block, long calls draw a bar: on standard error, or in the notebook."""
+    with progress_bar(label) as report, progress(report):
+        yield

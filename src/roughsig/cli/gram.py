@@ -8,12 +8,13 @@ of FILE and a column for each of OTHER, and every choice comes from OTHER alone.
 from __future__ import annotations
 
 import argparse
+import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import roughsig as rs
-from roughsig.cli import options
+from roughsig.cli import cluster, options
 from roughsig.cli.options import positive
 from roughsig.cli.report import Report
 
@@ -29,18 +30,19 @@ roughsig gram TRAIN.ts --output train.npy
 roughsig gram TEST.ts TRAIN.ts --output test.npy
 roughsig gram prices.csv --each column --static rbf --tol 1e-3
 roughsig gram paths.npy --raw --degree 3 --block 32 --plan
+roughsig gram huge.parquet --id trial --scheduler tcp://10.0.0.5:8786 --output K.zarr
 """
 
 _STATIC = ("linear", "rbf", "matern12", "matern32", "matern52", "quadratic", "polynomial")
-_MOST_PRINTED = 16
+_MOST_PRINTED, _MOST_SAMPLED = 16, 2000
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE")
     add("other", type=Path, metavar="OTHER", nargs="?")
-    formats = options.file_named(".npy", *options.TABLES)
-    add("-o", "--output", type=formats, metavar="FILE", help="the matrix, as NPY, CSV or TSV")
+    formats = options.file_named(".npy", *options.TABLES, ".zarr")
+    add("-o", "--output", type=formats, metavar="FILE", help="NPY, CSV, TSV or, resumably, Zarr")
     options.add_plot(parser, "a heat map")
     add("--plan", action="store_true", help="print the route, error, time and memory, and stop")
     options.add_reading(parser)
@@ -63,10 +65,12 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     add("--degree", type=whole, metavar="M", help="with --block: solve on log-signatures")
     add("--block", type=whole, metavar="SEGMENTS", help="with --degree: the length of a block")
 
+    add = parser.add_argument_group("where it runs").add_argument
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="(default: cpu)")
+    add("--scheduler", metavar="ADDRESS", help="of a Dask cluster, on a network that you trust")
+
 
 def run(args: argparse.Namespace, report: Report) -> None:
-    from roughsig._engine.memory import require
-
     options.check_files(args, [args.file, args.other], args.output)
     if (args.degree is None) != (args.block is None):
         raise ValueError("--degree and --block go together; without them, --tol sets the solver")
@@ -79,33 +83,67 @@ def run(args: argparse.Namespace, report: Report) -> None:
         report.read(args.other, columns)
     elif len(rows) == 1:
         report.say("Note", "there is one path; make more with --window, --id or --each")
-    size = f"a {len(rows):,} x {len(columns):,} matrix"
-    require(8 * len(rows) * len(columns), size, "use a larger --step, or fewer paths")
+    _require_room(args, rows, columns)
 
     choice = _choose(args, columns)
     _tell(choice, args, report)
-    kernel = choice.kernel(tol=args.tol, normalize=not args.raw, solver=solver)
+    device = {} if args.device == "cpu" else {"device": args.device}
+    kernel = choice.kernel(tol=args.tol, normalize=not args.raw, solver=solver, **device)
     X = choice.prepare(rows.paths, "FILE")
     Y = None if args.other is None else choice.prepare(columns.paths, "OTHER")
-    if args.plan:
-        plan = str(kernel.plan(X, Y))
-        report.say("Plan", plan, plan=plan)
-        return
-
     start = time.perf_counter()
-    matrix = kernel.gram(X, Y)
+    try:
+        if args.plan:
+            plan = str(kernel.plan(X, Y))
+            report.say("Plan", plan, plan=plan)
+            return
+        if args.scheduler or cluster.to_store(args):
+            matrix = cluster.tiled_gram(args, report, kernel, X, Y)
+        else:
+            matrix = kernel.gram(X, Y)
+    except rs.AccuracyError as error:
+        raise ValueError(_in_own_words(str(error), rows, columns, args.raw)) from None
     _summarise(matrix, Y is None, time.perf_counter() - start, report)
+    _deliver(args, report, matrix, rows, columns)
+
+
+def _require_room(args: argparse.Namespace, rows: PathSet, columns: PathSet) -> None:
+    """Overlapping windows are views until now, and the kernel takes several copies of each."""
+    from roughsig._engine.memory import require
+
+    remedy = "use a larger --step, or fewer paths"
+    if not (args.plan or cluster.to_store(args)):
+        size = f"a {len(rows):,} x {len(columns):,} matrix"
+        require(8 * len(rows) * len(columns), size, f"write it to --output K.zarr, {remedy}")
+    for data in (rows, columns):
+        require(40 * sum(path.size for path in data.paths), f"holding {data.describe()}", remedy)
+
+
+def _in_own_words(message: str, rows: PathSet, columns: PathSet, raw: bool) -> str:
+    """The library's error, with the paths' names and this command's options."""
+
+    def name(match: re.Match[str]) -> str:
+        names = (rows if match[1] == "X" else columns).names
+        return f"path {names[int(match[2])]!r}" + " of OTHER" * (match[1] == "Y")
+
+    message = re.sub(r"\b([XY])\[(\d+)\]", name, message).replace("tol=", "--tol ")
+    normalise = "leave out --raw, or " * raw
+    return f"{message}.\nHere: {normalise}give a smaller --scale, or --static rbf"
+
+
+def _deliver(
+    args: argparse.Namespace, report: Report, matrix: Any, rows: PathSet, columns: PathSet
+) -> None:
     if args.output is not None:
-        _write(args.output, matrix, rows, columns)
+        if not cluster.to_store(args):
+            _write(args.output, matrix, rows, columns)
         report.wrote(args.output)
-    elif report.as_json or max(matrix.shape) <= _MOST_PRINTED:
+    elif report.as_json:
         report.fields.update(rows=rows.names, columns=columns.names, matrix=matrix)
-        if not report.as_json and args.plot is None:
-            form = ".6g" if args.raw else ".4f"
-            cells = (
-                [name, *(format(k, form) for k in row)] for name, row in zip(rows.names, matrix)
-            )
-            report.table(["", *columns.names], cells)
+    elif args.plot is None and max(matrix.shape) <= _MOST_PRINTED:
+        form = ".6g" if args.raw else ".4f"
+        cells = ([name, *(format(k, form) for k in row)] for name, row in zip(rows.names, matrix))
+        report.table(["", *columns.names], cells)
     elif args.plot is None:
         report.say("Note", "the matrix is too large to print; save it with --output K.npy")
     if args.plot is not None:
@@ -153,12 +191,13 @@ def _tell(choice: Choice, args: argparse.Namespace, report: Report) -> None:
     report.say("Chose", f"{words}\nrepeat with: {repeat}", chose=settings, repeat=repeat)
 
 
-def _summarise(matrix: np.ndarray, symmetric: bool, seconds: float, report: Report) -> None:
+def _summarise(matrix: Any, symmetric: bool, seconds: float, report: Report) -> None:
     import numpy as np
 
     text = "{:,} x {:,} in {:.2f} s".format(*matrix.shape, seconds)
-    every = 1 + max(matrix.shape) // 2000
-    sample = matrix[::every, ::every]
+    every = 1 + max(matrix.shape) // _MOST_SAMPLED
+    # A sample of a large store would have to read all of it.
+    sample = matrix[::every, ::every] if every == 1 or isinstance(matrix, np.ndarray) else np.eye(1)
     sample = sample[np.triu_indices(len(sample), 1)] if symmetric else sample.ravel()
     if sample.size > 1:
         quartiles = ", ".join(f"{q:.3g}" for q in np.quantile(sample, [0.25, 0.5, 0.75]))
@@ -176,12 +215,18 @@ def _write(file: Path, matrix: np.ndarray, rows: PathSet, columns: PathSet) -> N
         write_table(file, ["path", *columns.names], lines)
 
 
-def _draw(args: argparse.Namespace, matrix: np.ndarray, rows: PathSet, columns: PathSet) -> None:
+def _draw(args: argparse.Namespace, matrix: Any, rows: PathSet, columns: PathSet) -> None:
+    import numpy as np
+
     from roughsig import plots
 
+    down, across = (1 + n // _MOST_SAMPLED for n in matrix.shape)
+    matrix = matrix[::down, ::across]
+    rows = rows.take(np.arange(0, len(rows), down))
+    columns = columns.take(np.arange(0, len(columns), across))
     title = args.file.name + ("" if args.other is None else f" against {args.other.name}")
     source, starts = columns.source, columns.starts
-    if rows is columns and source is not None and starts is not None and len(source) == 1:
+    if args.other is None and source is not None and starts is not None and len(source) == 1:
         with options.picture(args.plot, 8, 9) as figure:
             plots.plot_windows(matrix, columns, figure=figure)
             figure.suptitle(plots.literal(title))
