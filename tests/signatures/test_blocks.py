@@ -45,7 +45,7 @@ def test_long_runs_are_cut_and_joined(rng, depth):
 @pytest.mark.parametrize("lengths", [[150], [150, 90, 0, *[140] * 13]])
 def test_a_sweep_resumes_between_rounds(rng, monkeypatch, lengths):
     monkeypatch.setattr(blocks, "_ROUND", 1)
-    monkeypatch.setattr(blocks, "_TASK", 100)
+    monkeypatch.setattr(blocks, "TASK", 100)
     check(rng, lengths, 3, 1, 3)
 
 

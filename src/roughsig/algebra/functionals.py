@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from roughsig.algebra.lie import coordinates, depth_from
+from roughsig.algebra.checks import coordinates, depth_from
 from roughsig.algebra.words import TIME, Word, checked_mode, checked_word, position, word_product
 from roughsig.paths.gate import integer
 from roughsig.paths.transforms import beside
@@ -89,7 +89,7 @@ class Functional:
             ) from None
 
     def integral(self, against: "Functional") -> "Functional":
-        """The integral of this functional against another, along the path: Ito's, given a `mode`."""
+        """Its integral against another functional, along the path: Ito's, given a `mode`."""
         return self._sum(
             ((*word, v[-1]), a * b * count)
             for v, b in self._lift(against).terms.items()

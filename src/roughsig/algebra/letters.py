@@ -12,19 +12,20 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from roughsig._engine.bridge import apply
 from roughsig._engine.memory import require
-from roughsig.algebra.circuits import ONE, ZERO, Builder, Circuit
-from roughsig.algebra.lie import coordinates, require_finite
-from roughsig.algebra.public import alike, finite_result, moments
+from roughsig._engine.rules import Rule
+from roughsig.algebra.checks import Rowwise, coordinates, require_finite
+from roughsig.algebra.circuits import ONE, ZERO, Builder
+from roughsig.algebra.public import alike, moments
 from roughsig.algebra.tries import Trie, product_circuit, segment_circuit, times_exp
 from roughsig.algebra.words import TIME, Word, checked_mode, merged
-from roughsig.paths.gate import integer, namespace
+from roughsig.paths.gate import integer
 
 Array = np.ndarray
 
@@ -79,15 +80,15 @@ class SemimartingaleAlgebra:
     def product(self, a: Any, b: Any) -> Any:
         """Chen's product: the signature over one period and then another."""
         a, b = alike(self._read(a, "a"), self._read(b, "b"), ("a", "b"))
-        return apply(_Map(self, "product"), namespace(a).concat([a, b], axis=-1))
+        return apply(Rowwise(join_circuit(self), ("a", "b"), True), a, b)
 
     def to_stratonovich(self, signatures: Any) -> Any:
         """By Hoffman's exponential: the signature of the polygon with a channel for each letter."""
-        return apply(_Map(self, "stratonovich"), self._read(signatures, "signatures"))
+        return self._convert(signatures, "stratonovich")
 
     def to_ito(self, signatures: Any) -> Any:
         """The inverse of `to_stratonovich`, by Hoffman's logarithm."""
-        return apply(_Map(self, "ito"), self._read(signatures, "signatures"))
+        return self._convert(signatures, "ito")
 
     def expected_brownian(
         self, duration: float = 1.0, *, drift: Any = None, covariance: Any = None
@@ -97,18 +98,16 @@ class SemimartingaleAlgebra:
         value = {(i + 1,): mean[i] for i in range(self.channels)} | {TIME: duration}
         value |= {(i + 1, j + 1): c for (i, j), c in np.ndenumerate(spread)}
         letters = _letters(self)
-        step = np.array([[value.get(a, 0.0) for a in letters]], np.float64)
-        return _from_zero(segment_circuit(_trie(self), len(letters)), step)[0]
+        step = np.array([value.get(a, 0.0) for a in letters], np.float64)
+        return segment_circuit(_trie(self), len(letters))(np.zeros(self.size), step)
 
     def expected_walk(self, increments: Any, steps: int, duration: float = 1.0) -> Array:
         """The expected signature of even steps, each drawn independently from `increments`.
 
         These have shape (outcomes, channels), and are equally likely.
         """
-        steps, sample = (
-            integer(steps, "steps"),
-            np.asarray(coordinates(increments, "increments"), float),
-        )
+        steps = integer(steps, "steps")
+        sample = np.asarray(coordinates(increments, "increments"), float)
         sample = sample[:, None] if sample.ndim == 1 else sample
         if sample.shape[1:] != (self.channels,) or not len(sample):
             raise ValueError(
@@ -119,11 +118,16 @@ class SemimartingaleAlgebra:
         self.require(2 * len(sample), 8)
         if self.time:
             sample = np.insert(sample, 0, duration / steps, axis=1)
-        power, total = _from_zero(step_circuit(self), sample).mean(axis=0), np.zeros(self.size)
+        total = np.zeros(self.size)
+        power = step_circuit(self)(total, sample).mean(axis=0)
         for digit in f"{steps:b}":
             total = self.product(total, total)
             total = self.product(total, power) if digit == "1" else total
         return total
+
+    def _convert(self, signatures: Any, kind: str) -> Any:
+        x = self._read(signatures, "signatures")
+        return apply(Rowwise(_hoffman(self, kind), ("signatures",), True), x)
 
     def _read(self, x: Any, name: str) -> Any:
         x = coordinates(x, name)
@@ -164,23 +168,24 @@ def _trie(algebra: SemimartingaleAlgebra) -> Trie:
 
 
 @functools.lru_cache(16)
-def step_circuit(algebra: SemimartingaleAlgebra) -> Circuit:
+def step_circuit(algebra: SemimartingaleAlgebra) -> Rule:
     """From the signature and one sample's increments, time first, to the signature after it."""
     trie, letters, time = _trie(algebra), _letters(algebra), int(algebra.time)
-    build = Builder(algebra.channels + time, len(trie))
-    slot = dict(zip(letters, build.inputs))
+    build = Builder(len(trie), algebra.channels + time)
+    state, increments = build.inputs
+    slot = dict(zip(letters, increments))
     for _, group in itertools.groupby(letters[len(slot) :], len):
         heads, lasts = zip(*[(slot[a[:-1]], slot[a[-1:]]) for a in group])
         slot.update(zip(letters[len(slot) :], build.new(ZERO, heads, lasts)))
     last = np.array(list(slot.values()))[trie.letter]
-    s, parent = np.append(ONE, build.state), trie.parent
+    s, parent = np.append(ONE, state), trie.parent
     if algebra.mode == "jump":
         timed = trie.letter < time
         s = times_exp(build, s, [(parent, np.where(timed, last, ZERO))])
         w = np.flatnonzero(~timed[1:]) + 1
         s[w] = build.new(s[w], s[parent[w]], last[w])
         return build.finish([s[1:]])
-    single = (trie.letter >= time) & (trie.letter < len(build.inputs))
+    single = (trie.letter >= time) & (trie.letter < len(increments))
     single[0] = False
     w, second = np.flatnonzero(single & single[parent]), np.full(len(s), ZERO)
     pairs, index = np.unique(np.stack([last[parent[w]], last[w]]), axis=1, return_inverse=True)
@@ -189,17 +194,8 @@ def step_circuit(algebra: SemimartingaleAlgebra) -> Circuit:
 
 
 @functools.lru_cache(16)
-def join_circuit(algebra: SemimartingaleAlgebra) -> Circuit:
+def join_circuit(algebra: SemimartingaleAlgebra) -> Rule:
     return product_circuit(_trie(algebra))
-
-
-def _stateless(circuit: Circuit) -> Circuit:
-    """The circuit with its state as its first inputs."""
-    return replace(circuit, states=0, inputs=circuit.states + circuit.inputs)
-
-
-def _from_zero(circuit: Circuit, steps: Array) -> Array:
-    return _stateless(circuit)(np.hstack([np.zeros((len(steps), circuit.states)), steps]))
 
 
 def _merges(word: Word, mode: str, kind: str) -> Iterator[tuple[Word, float]]:
@@ -213,29 +209,10 @@ def _merges(word: Word, mode: str, kind: str) -> Iterator[tuple[Word, float]]:
 
 
 @functools.lru_cache(16)
-def _map_circuit(algebra: SemimartingaleAlgebra, kind: str) -> Circuit:
-    if kind == "product":
-        return _stateless(join_circuit(algebra))
+def _hoffman(algebra: SemimartingaleAlgebra, kind: str) -> Rule:
     index = {word: k for k, word in enumerate(_words(algebra))}
     terms = [(k, index[v], c) for w, k in index.items() for v, c in _merges(w, algebra.mode, kind)]
     (rows, columns, weights), build = map(np.array, zip(*terms)), Builder(len(index))
     out = build.new(np.full(len(index), ZERO), ZERO, ZERO)
-    build.add(out[rows], build.constant(weights), build.inputs[columns])
+    build.add(out[rows], build.constant(weights), build.inputs[0][columns])
     return build.finish([out])
-
-
-@dataclass(frozen=True)
-class _Map:
-    algebra: SemimartingaleAlgebra
-    kind: str
-
-    def outputs(self, x: Any) -> list[Any]:
-        return [((*x.shape[:-1], self.algebra.size), x.dtype)]
-
-    def forward(self, x: Array, *, differentiated: bool) -> list[Array]:
-        names = ["a", "b"] if self.kind == "product" else ["signatures"]
-        result = _map_circuit(self.algebra, self.kind)(x)
-        return finite_result(result, np.split(x, len(names), axis=-1), names)
-
-    def pullback(self, bar: Array, inputs: Any, outputs: Any) -> list[Array]:
-        return [_map_circuit(self.algebra, self.kind).pullback(bar, inputs[0])]

@@ -1,4 +1,4 @@
-"""Log-signatures as users give and take them: bases, sizes, and the test for a Lie element."""
+"""Log-signatures as users give and take them: their bases, and the test for a Lie element."""
 
 import math
 from dataclasses import dataclass
@@ -7,69 +7,26 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.bridge import apply
-from roughsig._engine.memory import require
+from roughsig._engine.rules import Rule
 from roughsig.algebra import tensors
-from roughsig.algebra.lyndon import BASES, conversion, dimension
-from roughsig.paths.gate import _numbers, as_batch, integer, namespace
+from roughsig.algebra.checks import (
+    checked_basis,
+    coordinates,
+    depth_from,
+    require_finite,
+    require_words,
+)
+from roughsig.algebra.lyndon import conversion, dimension
+from roughsig.paths.gate import as_batch, integer, namespace
 
 Array = np.ndarray
 
 
-def checked_basis(basis: Any, name: str = "basis") -> str:
-    if not isinstance(basis, str) or basis not in BASES:
-        kind = ValueError if isinstance(basis, str) else TypeError
-        raise kind(f'{name} must be "lyndon", "words" or "tensor", not {basis!r}')
-    return basis
-
-
-def require_words(rows: int, channels: int, depth: int, itemsize: float = 8) -> None:
-    """Refuse at once signatures that cannot fit in memory, however absurd the depth."""
-    digits = depth * math.log10(max(channels, 1))
-    if digits < 6 and depth < 100 and rows * 10**digits < 1e6:
-        return
-    length = tensors.size(channels, depth) if digits < 300 else 10**300
-    shown = f"{length:,}" if digits < 18 else f"10^{digits:.0f}"
-    require(
-        max(rows, 1) * length * int(itemsize) + 8192 * depth**2,
-        f"{rows:,} x {shown} signature coordinates ({channels:,} channels at depth {depth:,})",
-        "lower the depth, or ask `signature` for chosen words",
-    )
-
-
-def depth_from(length: int, channels: int, basis: str | None, name: str) -> int:
-    """The depth at which a basis has this many coordinates."""
-    depth = length if channels == 1 and basis in (None, "tensor") else 1
-    while channels > 1 and dimension(channels, depth, basis) < length:
-        depth += 1
-    if not length or dimension(channels, depth, basis) != length:
-        sizes = ", ".join(str(dimension(channels, k, basis)) for k in range(1, max(depth, 3) + 1))
-        where = f' in the "{basis}" basis' if basis else ""
-        raise ValueError(
-            f"{name} has {length} coordinates, but {channels} channels{where} have {sizes}, ... "
-            "at depths 1, 2, 3, ...; level 0 is left out"
-        )
-    return depth
-
-
-def logarithm(signatures: Array, d: int, depth: int, basis: str | None) -> Array:
-    """Their logarithms in a basis; themselves if there is none."""
-    if basis is None or basis == "tensor":
-        return tensors.log(signatures, d) if basis else signatures
-    return conversion(d, depth, "signature", basis)(signatures)
-
-
-def logarithm_pullback(
-    bar: Array, signatures: Array, d: int, depth: int, basis: str | None
-) -> Array:
-    if basis is None or basis == "tensor":
-        return tensors.log_pullback(bar, signatures, d) if basis else bar
-    return conversion(d, depth, "signature", basis).pullback(bar, signatures)
-
-
-def require_finite(x: Array, name: str) -> None:
-    if not np.isfinite(x).all():
-        place = ", ".join(map(str, np.argwhere(~np.isfinite(x))[0]))
-        raise ValueError(f"{name}[{place}] is missing or infinite")
+def logarithm(d: int, depth: int, basis: str) -> Rule:
+    """The rule from a signature to its logarithm in a basis."""
+    if basis == "tensor":
+        return tensors.series("log", d, tensors.size(d, depth))
+    return conversion(d, depth, "signature", basis)
 
 
 def require_lie(x: Array, d: int, depth: int, name: str) -> None:
@@ -116,17 +73,8 @@ class ChangeBasis:
     def pullback(self, bar: Array, inputs: Any, outputs: Any) -> list[Array]:
         if self.source == self.target:
             return [bar]
-        return [
-            conversion(self.channels, self.depth, self.source, self.target).pullback(bar, *inputs)
-        ]
-
-
-def coordinates(value: Any, name: str) -> Any:
-    """An array or tensor of floats with an axis of coordinates."""
-    x = _numbers(value, name)
-    if x.ndim == 0:
-        raise ValueError(f"{name} must have shape (..., coordinates), but is one number")
-    return x
+        rule = conversion(self.channels, self.depth, self.source, self.target)
+        return rule.pullback(bar, *inputs)
 
 
 def change_basis(logsignatures: Any, channels: int, source: str, target: str) -> Any:

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from roughsig._engine.memory import require
-from roughsig.algebra.circuits import ONE, ZERO, Builder, Circuit
+from roughsig._engine.rules import Rule
+from roughsig.algebra.circuits import ONE, ZERO, Builder
 from roughsig.algebra.tensors import size, taylor
 
 Array = np.ndarray
@@ -127,12 +128,12 @@ def _logarithm(build: Builder, x: list[Array], d: int, lyndon: list[Array]) -> l
 
 
 @functools.lru_cache(16)
-def conversion(d: int, depth: int, source: str, target: str) -> Circuit:
+def conversion(d: int, depth: int, source: str, target: str) -> Rule:
     """From a basis, or from "signature" by its logarithm, to another basis."""
     lyndon, dense = lyndon_words(d, depth), source in ("signature", "tensor")
     lengths = [0] + [d**k if dense else len(lyndon[k]) for k in range(1, depth + 1)]
     build = Builder(sum(lengths))
-    x = np.split(build.inputs, np.cumsum(lengths)[:-1])
+    x = np.split(build.inputs[0], np.cumsum(lengths)[:-1])
     if source == "signature":
         x = _logarithm(build, x, d, lyndon)
     elif source == "tensor":

@@ -8,7 +8,14 @@ import numpy as np
 
 from roughsig._engine.bridge import apply
 from roughsig.algebra import tensors
-from roughsig.algebra.lie import coordinates, depth_from, require_finite, require_words
+from roughsig.algebra.checks import (
+    Rowwise,
+    coordinates,
+    depth_from,
+    require_finite,
+    require_words,
+    without_overflow,
+)
 from roughsig.paths.gate import _numbers, integer, namespace
 from roughsig.paths.transforms import beside
 
@@ -21,22 +28,27 @@ def product(a: Any, b: Any, channels: int) -> Any:
     >>> product([1.0, 0.5], [2.0, 2.0], channels=1).tolist()
     [3.0, 4.5]
     """
-    return _binary("product", a, b, channels, ("a", "b"))
+    a, b, d = _pair(a, b, channels, ("a", "b"))
+    return apply(Rowwise(tensors.chen(d, a.shape[-1]), ("a", "b"), True), a, b)
 
 
 def bracket(x: Any, y: Any, channels: int) -> Any:
     """The Lie bracket xy - yx, in tensor coordinates."""
-    return _binary("bare", x, y, channels, ("x", "y")) - _binary("bare", y, x, channels, ("y", "x"))
+    x, y, d = _pair(x, y, channels, ("x", "y"))
+    bare = tensors.chen(d, x.shape[-1], 0.0)
+    return apply(Rowwise(bare, ("x", "y")), x, y) - apply(Rowwise(bare, ("y", "x")), y, x)
 
 
 def left_adjoint(a: Any, x: Any, channels: int) -> Any:
-    """The adjoint of multiplying by a from the left: at w, the sum of a[v] x[vw] over non-empty v."""
-    return _binary("left", a, x, channels, ("a", "x"))
+    """The adjoint of y -> a y: at the word w, the sum of a[v] x[vw] over non-empty v."""
+    a, x, d = _pair(a, x, channels, ("a", "x"))
+    return apply(_Adjoint(True, d), a, x)
 
 
 def right_adjoint(a: Any, x: Any, channels: int) -> Any:
-    """The adjoint of multiplying by a from the right: at w, the sum of a[v] x[wv] over non-empty v."""
-    return _binary("right", a, x, channels, ("a", "x"))
+    """The adjoint of y -> y a: at the word w, the sum of a[v] x[wv] over non-empty v."""
+    a, x, d = _pair(a, x, channels, ("a", "x"))
+    return apply(_Adjoint(False, d), a, x)
 
 
 def inverse(s: Any, channels: int) -> Any:
@@ -68,7 +80,7 @@ def dilate(s: Any, channels: int, scale: Any) -> Any:
 def brownian_signature(
     channels: int, depth: int, duration: float = 1.0, *, drift: Any = None, covariance: Any = None
 ) -> Array:
-    """The expected signature of Brownian motion: exp(duration (drift + covariance / 2)), by Fawcett.
+    """Fawcett's expected signature of Brownian motion, exp(duration (drift + covariance / 2)).
 
     By default there is no drift, and the channels are independent with unit variance. For a time
     channel, give it drift 1 and variance 0.
@@ -111,15 +123,6 @@ def alike(a: Any, b: Any, names: tuple[str, str]) -> tuple[Any, Any]:
     return xp.broadcast_to(xp.astype(a, dtype), shape), xp.broadcast_to(xp.astype(b, dtype), shape)
 
 
-def finite_result(result: Array, inputs: Any, names: Any) -> list[Array]:
-    """The outputs of an operation, unless an input or the result is not finite."""
-    for x, name in zip(inputs, names):
-        require_finite(x, name)
-    if not tensors.finite(result):
-        raise ValueError(f"the result overflows {result.dtype}; scale the paths down")
-    return [result]
-
-
 def _read(x: Any, channels: Any, name: str) -> tuple[Any, int, int]:
     x, d = coordinates(x, name), integer(channels, "channels")
     return x, d, depth_from(x.shape[-1], d, None, name)
@@ -129,57 +132,34 @@ def _series(function: str, x: Any, channels: Any, depth: Any, name: str) -> Any:
     x, d, own = _read(x, channels, name)
     depth = own if depth is None else integer(depth, "depth")
     require_words(math.prod(x.shape[:-1]), d, depth)
-    return apply(_Series(function, d, depth, name), x)
+    return apply(Rowwise(tensors.series(function, d, x.shape[-1], depth), (name,), depth >= own), x)
 
 
-def _binary(kind: str, a: Any, b: Any, channels: Any, names: tuple[str, str]) -> Any:
+def _pair(a: Any, b: Any, channels: Any, names: tuple[str, str]) -> tuple[Any, Any, int]:
     a, d, depth = _read(a, channels, names[0])
     a, b = alike(a, coordinates(b, names[1]), names)
     require_words(math.prod(a.shape[:-1]), d, depth)
-    return apply(_Binary(kind, d, names), a, b)
+    return a, b, d
 
 
 @dataclass(frozen=True)
-class _Series:
-    function: str
+class _Adjoint:
+    """One of the two adjoints of the bare product, in which level 0 is zero."""
+
+    left: bool
     channels: int
-    depth: int
-    name: str
 
-    def outputs(self, x: Any) -> list[Any]:
-        return [((*x.shape[:-1], tensors.size(self.channels, self.depth)), x.dtype)]
+    def outputs(self, a: Any, x: Any) -> list[Any]:
+        return [(x.shape, x.dtype)]
 
-    def forward(self, x: Array, *, differentiated: bool) -> list[Array]:
-        result = tensors.series(self.function, x, self.channels, self.depth)
-        return finite_result(result, [x], [self.name])
-
-    def pullback(self, bar: Array, inputs: Any, outputs: Any) -> list[Array]:
-        return [tensors.series_pullback(self.function, bar, inputs[0], self.channels)]
-
-
-@dataclass(frozen=True)
-class _Binary:
-    """Chen's product, the bare one (with level 0 zero), or one of the bare one's two adjoints."""
-
-    kind: str
-    channels: int
-    names: tuple[str, str]
-
-    def outputs(self, a: Any, b: Any) -> list[Any]:
-        return [(a.shape, a.dtype)]
-
-    def forward(self, a: Array, b: Array, *, differentiated: bool) -> list[Array]:
-        if self.kind in ("left", "right"):
-            adjoint = tensors.left_adjoint if self.kind == "left" else tensors.right_adjoint
-            return finite_result(adjoint(a, b, self.channels), (a, b), self.names)
-        result = tensors.product(a, b, self.channels, float(self.kind == "product"))
-        # A product holds every coordinate of its factors, so they are finite if it is.
-        return [result] if tensors.finite(result) else finite_result(result, (a, b), self.names)
+    def forward(self, a: Array, x: Array, *, differentiated: bool) -> list[Array]:
+        require_finite(a, "a")
+        require_finite(x, "x")
+        adjoint = tensors.left_adjoint if self.left else tensors.right_adjoint
+        return [without_overflow(adjoint(a, x, self.channels))]
 
     def pullback(self, bar: Array, inputs: Any, outputs: Any) -> Any:
-        (a, b), d = inputs, self.channels
-        if self.kind == "left":  # <bar, L(a, b)> = <a bar, b>
-            return tensors.right_adjoint(bar, b, d), tensors.product(a, bar, d, 0.0)
-        if self.kind == "right":
-            return tensors.left_adjoint(bar, b, d), tensors.product(bar, a, d, 0.0)
-        return tensors.product_pullback(bar, a, b, d, float(self.kind == "product"))
+        (a, x), d = inputs, self.channels
+        if self.left:  # <bar, L(a, x)> = <a bar, x>
+            return tensors.right_adjoint(bar, x, d), tensors.product(a, bar, d, 0.0)
+        return tensors.left_adjoint(bar, x, d), tensors.product(bar, a, d, 0.0)

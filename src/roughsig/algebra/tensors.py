@@ -5,16 +5,15 @@ a signature, 0 for a logarithm. Nothing here checks its input.
 """
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
 
-from roughsig._engine import interleave
 from roughsig._engine.compile import compiled, inner
-from roughsig._engine.interleave import numbers, rowwise
 from roughsig._engine.lanes import Number, Pointer, at, scalars
+from roughsig._engine.memory import require
+from roughsig._engine.rules import Program, Rule
 
 Array = np.ndarray
 
@@ -32,21 +31,21 @@ def depth_of(length: int, channels: int) -> int:
     return depth
 
 
-@compiled
-def finite(x: Array) -> bool:
-    """Whether a contiguous array is all finite. Unlike NumPy's test, this needs no array of answers."""
-    found, entries = 0, scalars(x)
-    for j in range(x.size):
-        found += entries[j] - entries[j] != 0
-    return found == 0
-
-
 @intrinsic
 def _sum(_: Any, total: Any, term: Any) -> Any:
     """An addition that may be reordered, so that a dot product fills the lanes."""
     return term(term, term), lambda _, builder, __, args: builder.fadd(
         *args, flags=["reassoc", "contract"]
     )
+
+
+@compiled
+def finite(x: Array) -> bool:
+    """Whether a contiguous array is all finite, in one pass that writes nothing."""
+    total, entries = x.dtype.type(0), scalars(x)
+    for j in range(x.size):
+        total = _sum(total, entries[j] - entries[j])
+    return bool(total == 0)
 
 
 @inner
@@ -97,60 +96,79 @@ def multiply_pullback(
         i, m = i + m, m * d
 
 
-@compiled
-def _multiply_rows(out: Array, scale: Any, s: Array, x: Array, unit: Any, y: Array, d: int) -> None:
-    """out = scale s + x (unit + y), for each row of packed arrays."""
-    length, ss, xs, ys = out.shape[1], s.shape[1], x.shape[1], y.shape[1]
-    for row in range(len(out)):
-        into, start = at(numbers(out), row * length), at(numbers(s), row * ss)
-        for w in range(min(ss, length)):
-            into[w] = scale * start[w]
-        multiply(into, length, at(numbers(x), row * xs), xs, unit, at(numbers(y), row * ys), ys, d)
+# The table of `horner`: these fields, then the start and the size of each stage.
+_CHANNELS, _TERMS, _X, _X_SIZE, _S, _S_SIZE, _SLOTS, _STAGES = range(8)
 
 
-@compiled
-def _adjoint_rows(bar: Array, x: Array, unit: Any, y: Array, d: int, xb: Array, yb: Array) -> None:
-    length, xs, ys = bar.shape[1], x.shape[1], y.shape[1]
-    for row in range(len(bar)):
-        i, j = row * xs, row * ys
-        multiply_pullback(
-            at(numbers(bar), row * length), length, at(numbers(x), i), xs, unit,
-            at(numbers(y), j), ys, d, at(numbers(xb), i), at(numbers(yb), j),
-        )  # fmt: skip
+@inner
+def _stages(memory: Pointer, table: Pointer, least: int) -> None:
+    """r_k = c_k (unit + s) + x r_(k+1), down to k = `least`. Stage k needs k levels fewer."""
+    x, s = at(memory, table[_X]), at(memory, table[_S])
+    zero, unit, c = memory[0], memory[1], at(memory, 2)
+    for k in range(table[_TERMS] - 1, least - 1, -1):
+        stage = at(table, _STAGES + 2 * k)
+        r, length, factor = at(memory, stage[0]), np.int64(stage[1]), c[k]
+        for w in range(min(length, table[_S_SIZE])):
+            r[w] = factor * s[w]
+        for w in range(table[_S_SIZE], length):
+            r[w] = zero
+        if k + 1 < table[_TERMS]:
+            later = at(memory, stage[2])
+            multiply(
+                r, length, x, table[_X_SIZE], c[k + 1] * unit, later, stage[3], table[_CHANNELS]
+            )
 
 
-def _step(length: int, scale: float, s: Array, x: Array, unit: float, y: Array, d: int) -> Array:
-    out = (interleave.empty if s.shape[1] >= length else interleave.zeros)(x, length)
-    _multiply_rows(out, x.dtype.type(scale), s, x, x.dtype.type(unit), y, d)
-    return out
+def _horner(memory: Pointer, table: Pointer) -> None:
+    _stages(memory, table, np.int64(0))
 
 
-def _adjoints(bar: Array, x: Array, unit: float, y: Array, d: int, x_bar: Array) -> Array:
-    y_bar = interleave.zeros(y, y.shape[1])
-    _adjoint_rows(bar, x, x.dtype.type(unit), y, d, x_bar, y_bar)
-    return y_bar
+def _horner_pullback(memory: Pointer, table: Pointer) -> None:
+    _stages(memory, table, np.int64(1))
+    zero, unit, c, bars = memory[0], memory[1], at(memory, 2), at(memory, table[_SLOTS])
+    for j in range(table[_STAGES]):
+        bars[j] = zero
+    x, x_bar, s_bar = at(memory, table[_X]), at(bars, table[_X]), at(bars, table[_S])
+    for k in range(table[_TERMS]):
+        stage = at(table, _STAGES + 2 * k)
+        bar, length, factor = at(bars, stage[0]), np.int64(stage[1]), c[k]
+        for w in range(min(length, table[_S_SIZE])):
+            s_bar[w] += factor * bar[w]
+        if k + 1 < table[_TERMS]:
+            multiply_pullback(
+                bar, length, x, table[_X_SIZE], c[k + 1] * unit, at(memory, stage[2]), stage[3],
+                table[_CHANNELS], x_bar, at(bars, stage[2]),
+            )  # fmt: skip
 
 
-def horner(c: Sequence[float], x: Array, s: Array, d: int) -> list[Array]:
-    """The stages r_k = c_k (1 + s) + x r_(k+1) of Horner's rule, on packed arrays.
+def _reverse(rule: Rule) -> tuple[Program, Array]:
+    return _horner_pullback, rule.table
 
-    r_0 is the sum of c_k x^k (1 + s), to the depth len(c) - 1. Stage k needs k levels fewer.
+
+@functools.lru_cache(256)
+def horner(
+    c: tuple[float, ...], d: int, depth: int, x: int, s: int, unit: float = 1.0,
+    s_first: bool = False,
+) -> Rule:  # fmt: skip
+    """The rule for the sum of c_k x^k (unit + s), less level 0, on rows of `x` and `s` numbers.
+
+    Its inputs are x and s, or s and x; or x alone if s is 0. Products, exponentials, logarithms and
+    inverses are all of this form.
     """
-    depth, stages = len(c) - 1, [interleave.empty(x, 0)]
-    for k in range(depth - 1, -1, -1):
-        stages.insert(0, _step(size(d, depth - k), c[k], s, x, c[k + 1], stages[0], d))
-    return stages
-
-
-def horner_pullback(
-    bar: Array, c: Sequence[float], x: Array, s: Array, d: int
-) -> tuple[Array, Array]:
-    """The gradients of <bar, r_0> in x and s."""
-    x_bar, s_bar = interleave.zeros(x, x.shape[1]), interleave.zeros(s, s.shape[1])
-    for k, stage in enumerate(horner(c, x, s, d)[1:]):
-        s_bar[:, : bar.shape[1]] += c[k] * bar[:, : s.shape[1]]
-        bar = _adjoints(bar, x, c[k + 1], stage, d, x_bar)
-    return x_bar, s_bar
+    first, lengths = 2 + len(c), [size(d, depth - k) for k in range(len(c))]
+    slots = first + x + s + sum(lengths)
+    require(2**62 * (slots >= 2**31), f"a product of {d} channels at depth {depth}", "lower it")
+    stages = zip(slots - np.cumsum(lengths), lengths)
+    head = [d, len(c), first + s * s_first, x, first + x * (not s_first), s, slots]
+    table = np.array([*head, *(field for stage in stages for field in stage)], np.int32)
+    # Alone, a row fills registers along its own longer levels. Together, rows outgrow the cache.
+    work = slots + sum(n * min(depth - k, depth_of(x, d)) for k, n in enumerate(lengths[:-1]))
+    gain = 1.5 if slots < 200 else 3 if slots < 12_000 else 16
+    inputs = (x,) if not s else (s, x) if s_first else (x, s)
+    constants = np.array([0.0, unit, *c])
+    return Rule(
+        _horner, table, _reverse, constants, inputs, lengths[0], slots, 2 * work / gain, gain
+    )
 
 
 @functools.cache
@@ -161,102 +179,38 @@ def taylor(function: str, depth: int) -> tuple[float, ...]:
     return (float(function != "log"), *tails[function].tolist())
 
 
-def series(function: str, x: Array, channels: int, depth: int | None = None) -> Array:
-    """A function known to `taylor`, to the depth of x unless another is given."""
-    depth = depth or depth_of(x.shape[-1], channels)
-    c, length = taylor(function, depth), size(channels, depth)
-
-    def rule(x: Array) -> list[Array]:
-        return horner(c, x, interleave.empty(x, 0), channels)[:1]
-
-    return rowwise(rule, [x], [length], 2 * depth * length)[0]
+@functools.lru_cache(256)
+def series(function: str, d: int, length: int, depth: int | None = None) -> Rule:
+    """The rule for a function known to `taylor`, to the depth of its input unless one is given."""
+    depth = depth or depth_of(length, d)
+    return horner(taylor(function, depth), d, depth, length, 0)
 
 
-def series_pullback(function: str, cotangent: Array, x: Array, channels: int) -> Array:
-    depth = depth_of(cotangent.shape[-1], channels)
-
-    def rule(bar: Array, x: Array) -> Sequence[Array]:
-        return horner_pullback(bar, taylor(function, depth), x, interleave.empty(x, 0), channels)
-
-    return rowwise(rule, [cotangent, x], [x.shape[-1]], 6 * depth * cotangent.shape[-1])[0]
-
-
-def exp(x: Array, channels: int, depth: int | None = None) -> Array:
-    """exp(x), less its leading 1."""
-    return series("exp", x, channels, depth)
+@functools.lru_cache(256)
+def chen(d: int, length: int, unit: float = 1.0, reverse: bool = False) -> Rule:
+    """The rule for (unit + a)(unit + b), less level 0. It takes b first if `reverse`."""
+    return horner((unit, 1.0), d, depth_of(length, d), length, length, unit, reverse)
 
 
 def log(s: Array, channels: int) -> Array:
     """log(1 + s)."""
-    return series("log", s, channels)
+    return series("log", channels, s.shape[-1])(s)
 
 
 def log_pullback(cotangent: Array, s: Array, channels: int) -> Array:
-    return series_pullback("log", cotangent, s, channels)
+    return series("log", channels, s.shape[-1]).pullback(cotangent, s)[0]
 
 
 def product(a: Array, b: Array, channels: int, unit: float = 1.0) -> Array:
-    """(unit + a)(unit + b) without level 0: Chen's product, or with `unit=0` the bare one."""
-    length = max(a.shape[-1], b.shape[-1])
-
-    def rule(a: Array, b: Array) -> list[Array]:
-        return [_step(length, unit, b, a, unit, b, channels)]
-
-    return rowwise(rule, [a, b], [length], depth_of(length, channels) * length)[0]
-
-
-def product_pullback(
-    cotangent: Array, a: Array, b: Array, channels: int, unit: float = 1.0
-) -> Sequence[Array]:
-    """The gradients in a and b, for each row of the cotangent."""
-
-    def rule(bar: Array, a: Array, b: Array) -> list[Array]:
-        a_bar = interleave.zeros(a, a.shape[1])
-        b_bar = _adjoints(bar, a, unit, b, channels, a_bar)
-        b_bar[:, : bar.shape[1]] += unit * bar[:, : b.shape[1]]
-        return [a_bar, b_bar]
-
-    length = cotangent.shape[-1]
-    cost = 2 * depth_of(length, channels) * length
-    return rowwise(rule, [cotangent, a, b], [a.shape[-1], b.shape[-1]], cost)
+    """Chen's product or, with `unit=0`, the bare product of tensors that have no level 0."""
+    return chen(channels, a.shape[-1], unit)(a, b)
 
 
 def left_adjoint(a: Array, x: Array, channels: int) -> Array:
-    """L(a, x)[w] = the sum over non-empty v of a[v] x[vw], with the levels of x."""
-    return product_pullback(x, a, x, channels, 0.0)[1]
+    """L(a, x)[w] = the sum over non-empty v of a[v] x[vw]."""
+    return chen(channels, x.shape[-1], 0.0).pullback(x, a, x)[1]
 
 
 def right_adjoint(a: Array, x: Array, channels: int) -> Array:
-    """R(a, x)[w] = the sum over non-empty v of a[v] x[wv], with the levels of x."""
-    return product_pullback(x, x, a, channels, 0.0)[0]
-
-
-@compiled
-def accumulate(rows: Array, offsets: Array, d: int) -> None:
-    """Replace each row by Chen's product from it to the end of its run."""
-    length, memory, one = rows.shape[1], numbers(rows), rows.dtype.type(1)
-    factor = np.empty(length, rows.dtype)
-    for run in range(len(offsets) - 1):
-        for row in range(offsets[run + 1] - 2, offsets[run] - 1, -1):
-            here, rest = at(memory, row * length), at(memory, (row + 1) * length)
-            for w in range(length):
-                factor[w], here[w] = here[w], rest[w]
-            multiply(here, length, numbers(factor), length, one, rest, length, d)
-
-
-@compiled
-def accumulate_pullback(
-    out: Array, bars: Array, rows: Array, products: Array, offsets: Array, d: int
-) -> None:
-    """Add to `out` the gradient in `rows`, from that in their `products`, which is used up."""
-    length, one = rows.shape[1], rows.dtype.type(1)
-    for run in range(len(offsets) - 1):
-        for row in range(offsets[run], offsets[run + 1]):
-            i, rest = row * length, length if row + 1 < offsets[run + 1] else 0
-            bar, rest_bar = at(numbers(bars), i), at(numbers(bars), i + length)
-            for w in range(rest):
-                rest_bar[w] += bar[w]
-            multiply_pullback(
-                bar, length, at(numbers(rows), i), length, one,
-                at(numbers(products), i + length), rest, d, at(numbers(out), i), rest_bar,
-            )  # fmt: skip
+    """R(a, x)[w] = the sum over non-empty v of a[v] x[wv]."""
+    return chen(channels, x.shape[-1], 0.0).pullback(x, x, a)[0]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roughsig.algebra.circuits import ONE, ZERO, Builder, Circuit
+from roughsig._engine.rules import Rule
+from roughsig.algebra.circuits import ONE, ZERO, Builder
 from roughsig.algebra.tensors import size
 
 Array = np.ndarray
@@ -66,17 +67,17 @@ def times_exp(build: Builder, s: Array, terms: Sequence[Term]) -> Array:
     return r
 
 
-def segment_circuit(trie: Trie, channels: int) -> Circuit:
+def segment_circuit(trie: Trie, channels: int) -> Rule:
     """From a signature on these words and a straight segment, to the signature after it."""
-    build = Builder(channels, len(trie))
-    terms = [(trie.parent, build.inputs[trie.letter])]
-    return build.finish([times_exp(build, np.append(ONE, build.state), terms)[1:]])
+    build = Builder(len(trie), channels)
+    s, z = build.inputs
+    return build.finish([times_exp(build, np.append(ONE, s), [(trie.parent, z[trie.letter])])[1:]])
 
 
-def product_circuit(trie: Trie) -> Circuit:
-    """Chen's product of the state with the inputs, on words that hold their suffixes too."""
+def product_circuit(trie: Trie) -> Rule:
+    """Chen's product, on words that hold their suffixes too."""
     build, parent, letters = Builder(len(trie), len(trie)), trie.parent, trie.letter.max() + 1
-    a, b = np.append(ONE, build.state), np.append(ONE, build.inputs)
+    a, b = (np.append(ONE, factor) for factor in build.inputs)
     keys = (parent * letters + trie.letter)[1:]
     order = np.argsort(keys)
     out = np.append(ONE, build.new(a[1:], ONE, b[1:]))
@@ -90,7 +91,6 @@ def product_circuit(trie: Trie) -> Circuit:
 
 
 @functools.lru_cache(16)
-def dense_circuit(d: int, depth: int, segments: bool, backwards: bool = False) -> Circuit:
-    """Multiplies a signature by a segment or another signature: from the left if `backwards`."""
-    trie = Trie.dense(d, depth, backwards)
-    return segment_circuit(trie, d) if segments else product_circuit(trie)
+def dense_circuit(d: int, depth: int, backwards: bool) -> Rule:
+    """Multiplies a whole signature by a segment: from the left if `backwards`."""
+    return segment_circuit(Trie.dense(d, depth, backwards), d)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from roughsig.algebra import lyndon
-from roughsig.algebra.lie import checked_basis, coordinates, depth_from, require_words
+from roughsig.algebra.checks import checked_basis, coordinates, depth_from, require_words
 from roughsig.algebra.tensors import size
 from roughsig.paths.gate import integer
 

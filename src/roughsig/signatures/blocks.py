@@ -5,25 +5,25 @@ from row i to row i + 1. Otherwise row i is a segment's own log-signature, to th
 """
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from roughsig._engine import interleave, threads
-from roughsig._engine.lanes import aligned
+from roughsig._engine import threads
+from roughsig._engine.interleave import gatherer, lanes, plain, scatterer
+from roughsig._engine.rules import CYCLE, TASK, shares
 from roughsig.algebra import tensors
 from roughsig.algebra.tensors import size
+from roughsig.signatures.scan import Runs, Scan, table
 from roughsig.signatures.schedule import longest_tile, schedule
 from roughsig.signatures.sweep import sweeps
 
 Array = np.ndarray
 
-_CYCLE = 3e-10  # seconds
-_TASK = 4e6  # cycles that a task should last
 _ROUND = 3e8  # cycles after which a run hands back control, to let Ctrl-C in
 _PIECES = 64  # that a few long runs are cut into; not the thread count, which must not show
-_WORKSPACE = 1 << 23  # numbers that their signatures may take
+_WORKSPACE = 1 << 21  # numbers that their signatures may take
 _SHARED = 1 << 14  # the largest signature that shares a register with others and stays in cache
 
 
@@ -49,20 +49,16 @@ def rough_signatures_pullback(
     return pullback(cotangent, plain(blocks), offsets[:-1], offsets[1:], channels, depth, False)
 
 
-def plain(array: Array) -> Array:
-    return np.require(array, None, "CWA")
-
-
 def signatures(
     values: Array, starts: Array, stops: Array, channels: int, depth: int, points: bool
 ) -> Array:
     """The signature of each run. Runs may overlap, or be empty."""
-    engine, runs, offsets = _plan(values, starts, stops, channels, depth, points)
-    rows = engine.forward(values, runs, depth)
-    if offsets is None:
-        return rows
-    tensors.accumulate(rows, offsets, channels)
-    return rows[offsets[:-1]]
+    if values.shape[1] > channels:
+        scan = _block_scan(channels, depth, values.shape[1])
+        return scan.last(values, Runs(stops - 1, stops - starts))
+    job, whole = _plan(values, Runs(starts, stops - starts), depth, points)
+    rows = job.forward(depth)
+    return rows if whole is None else product_scan(channels, depth).last(rows, whole)
 
 
 def pullback(
@@ -70,187 +66,124 @@ def pullback(
     points: bool, result: Array | None = None,
 ) -> Array:  # fmt: skip
     """The gradient in `values`, for runs that share no segment. `result` saves recomputing it."""
-    engine, runs, offsets = _plan(values, starts, stops, channels, depth, points)
-    bars, below = np.array(cotangent, values.dtype, order="C"), size(channels, depth - 1)
-    if offsets is None and result is not None:
+    out, below = np.zeros(values.shape, values.dtype), size(channels, depth - 1)
+    if values.shape[1] > channels:
+        scan = _block_scan(channels, depth, values.shape[1])
+        scan.last_pullback(out, cotangent, values, Runs(stops - 1, stops - starts))
+        return out
+    job, whole = _plan(values, Runs(starts, stops - starts), depth, points)
+    if whole is None and result is not None:
         lower = np.array(result[:, :below], order="C")
     else:  # the top level of a factor is in no gradient
-        lower = engine.forward(values, runs, depth - 1) if depth > 1 else bars[:0, :0]
-    if offsets is not None:
-        rows, whole, bars = (np.zeros((len(runs), bars.shape[1]), bars.dtype) for _ in range(3))
-        rows[: len(lower), :below], whole[offsets[:-1]] = lower, cotangent
-        products = rows.copy()
-        tensors.accumulate(products, offsets, channels)
-        tensors.accumulate_pullback(bars, whole, rows, products, offsets, channels)
-    gradient = engine.pullback(bars, lower, values, runs, depth)
-    if not points:
-        return gradient
-    out = -gradient
-    out[1:] += gradient[:-1]
+        lower = job.forward(depth - 1) if below else np.empty((len(job.runs), 0), values.dtype)
+    if whole is None:
+        bars = np.array(cotangent, values.dtype, order="C")
+    else:
+        rows, bars = np.zeros((2, len(lower), cotangent.shape[1]), values.dtype)
+        rows[:, :below] = lower
+        product_scan(channels, depth).last_pullback(bars, cotangent, rows, whole)
+    job.sweep([out, bars, lower], depth, True)
+    return in_points(out) if points else out
+
+
+def in_points(bars: Array) -> Array:
+    """The gradient in the points, from that in the segment after each; there is none after the last."""
+    out = np.empty_like(bars)
+    out[0] = -bars[0]
+    np.subtract(bars[:-1], bars[1:], out=out[1:])
     return out
 
 
-def cut(starts: Array, lengths: Array, longest: int) -> tuple[Array, Array, Array]:
-    """Runs as even pieces of at most `longest`: their starts, lengths and offsets by run."""
-    counts = np.maximum(1, -(-lengths // longest))
-    offsets = np.concatenate([[0], np.cumsum(counts)])
-    run = np.repeat(np.arange(len(counts)), counts)
-    index, total, parts = np.arange(len(run)) - offsets[run], lengths[run], counts[run]
-    first = total * index // parts
-    return starts[run] + first, total * (index + 1) // parts - first, offsets
+@functools.lru_cache(64)
+def product_scan(d: int, depth: int, stride: int = 1) -> Scan:
+    """Chen's product of rows of signatures, in their order whichever way the scan goes."""
+    rule = tensors.chen(d, size(d, depth), 1.0, stride < 0)
+    return Scan(rule, lambda: rule, stride)
 
 
-def _plan(
-    values: Array, starts: Array, stops: Array, channels: int, depth: int, points: bool
-) -> tuple[Any, Array, Array | None]:
-    """How to sweep; rows of (start, length, output row); and, if runs were cut, their offsets."""
-    lengths, offsets, count = stops - starts, None, len(starts)
-    total = longest = int(lengths[0]) if count == 1 else 0
-    if count > 1:
-        total, longest = int(lengths.sum()), int(lengths.max())
-    rough, length = values.shape[1] > channels, size(channels, depth)
-    lanes = interleave.lanes(values.dtype)
-
-    # Joining a piece costs as much as about 4 depth segments, or one block.
-    shortest = 8 if rough else 64 * depth
-    if longest >= 2 * shortest and total * (length + 200) > (1e4 if rough else 2e6):
-        pieces = min(_PIECES, total // shortest, max(2, _WORKSPACE // length))
-        pieces -= pieces % lanes if pieces > lanes else 0
-        if 2 * longest * pieces > 3 * total:
-            starts, lengths, offsets = cut(starts, lengths, -(-total // pieces))
-            count, longest = len(starts), int(lengths.max())
-
-    runs = np.empty((count, 3), np.int64)
-    runs[:, 0], runs[:, 1], runs[:, 2] = starts, lengths, np.arange(count)
-    if total != count * longest:
-        runs = runs[np.argsort(-lengths, kind="stable")]
-    if rough:
-        return _Blocks(channels), runs, offsets
-    tile = min(longest_tile(channels), 1 << max(longest - 1, 0).bit_length())
-    width = 1
-    if count > 1 and length <= _SHARED:
-        alone, shared = (_cycles(channels, depth, w, values.dtype) for w in (1, lanes))
-        filled = total / lanes + (longest / 2 if count > lanes else longest - total / lanes)
-        if (filled + 6 * -(-count // lanes)) * shared < (total + 4 * count) * alone:
-            width = lanes
-    return _Segments(channels * points, width, tile, total, longest), runs, offsets
+@functools.lru_cache(64)
+def _block_scan(d: int, depth: int, width: int) -> Scan:
+    """S becomes exp(block) S, from the last block to the first."""
+    rule = tensors.horner(tensors.taylor("exp", depth), d, depth, width, size(d, depth), 1.0, True)
+    return Scan(rule, lambda: product_scan(d, depth, -1).step, -1)
 
 
-@functools.lru_cache(256)
-def _cycles(channels: int, depth: int, width: int, dtype: np.dtype) -> float:
-    """For one segment of `width` runs."""
-    return (
-        schedule(channels, depth, width, dtype, longest_tile(channels), False).cycles + 2 * channels
-    )
+class _Job(NamedTuple):
+    """Runs of straight segments, as the compiled sweep takes them, `width` at once."""
 
-
-@dataclass
-class _Segments:
-    """Runs of straight segments, through the compiled sweep."""
-
-    lag: int
+    values: Array
+    points: bool
+    runs: Array
     width: int
-    tile: int
     total: int
     longest: int
 
-    def forward(self, values: Array, runs: Array, depth: int) -> Array:
-        out = np.empty((len(runs), size(values.shape[1], depth)), values.dtype)
-        self._sweep([out], values, runs, depth, False)
+    def forward(self, depth: int) -> Array:
+        out = np.empty((len(self.runs), size(self.values.shape[1], depth)), self.values.dtype)
+        self.sweep([out], depth, False)
         return out
 
-    def pullback(self, bars: Array, lower: Array, values: Array, runs: Array, depth: int) -> Array:
-        out = np.zeros_like(values)
-        self._sweep([out, bars, plain(lower)], values, runs, depth, True)
-        return out
-
-    def _sweep(
-        self, arrays: list[Array], values: Array, runs: Array, depth: int, back: bool
-    ) -> None:
-        d, width, lanes = values.shape[1], self.width, interleave.lanes(values.dtype)
-        plan = schedule(d, depth, width, values.dtype, self.tile, back)
-        sweep = sweeps(width, lanes)[back]
-        z, state = self.tile * d * lanes, size(d, depth) * width * (width > 1)
-        end = plan.buffers + z + state
-        room = (self.tile, plan.buffers, plan.buffers + z)
-        if back:
-            room, end = (*room, end, end + z, end + z + state), end + z + state + plan.buffers  # type: ignore[assignment]
-        cycles = plan.cycles + 2 * d
-
-        def work(task: tuple[Array, bool]) -> None:
-            space = aligned(end, values.dtype)
-            space.fill(0)
-            space[: len(plan.weights)] = plan.weights
-            sweep(*arrays, values, self.lag, task[0], plan.visits, space, room, task[1])
-
-        cost = (self.total + 8 * len(runs)) / width * cycles
-        if cost < _TASK / 4:
-            return work((runs, False))
-        span = max(self.tile, int(_ROUND / cycles))
-        firsts = range(0, max(self.longest, 1), span)
-        for first in firsts if back else firsts[::-1]:
-            part = runs
-            if len(firsts) > 1:
-                part = runs + np.array([first, -first, 0])
-                part[:, 1] = part[:, 1].clip(0, span)
-            resume = first != firsts[-1]
-            spent = np.cumsum(part[::width, 1] + 8) * cycles
-            shares = max(2, round(spent[-1] / _TASK / 2) * 2)
-            ends = np.searchsorted(spent, np.arange(1, shares) * (spent[-1] / shares), "right")
-            tasks = [
-                (task, resume) for task in np.split(part, np.unique(ends) * width) if len(task)
-            ]
-            threads.run(work, tasks, spent[-1] * _CYCLE)
+    def sweep(self, arrays: list[Array], depth: int, back: bool) -> None:
+        values, runs, width = self.values, self.runs, self.width
+        bits = min(max(self.longest - 1, 0).bit_length(), 8)
+        sweep, plan, cycles = _program(
+            values.shape[1], depth, width, values.dtype, bits, back, self.points
+        )
+        if (self.total + 8 * len(runs)) * cycles < width * TASK / 2:
+            sweep(*arrays, values, runs, plan, False)
+            return
+        span = int(_ROUND / cycles) + 1
+        times = range(0, max(self.longest, 1), span)
+        for t in times if back else times[::-1]:
+            part, resume = runs, t != times[-1]
+            if len(times) > 1:
+                part = runs + np.array([-t, t, 0])
+                part[:, 0] = part[:, 0].clip(0, span)
+            spent = np.cumsum(part[::width, 0] + 8) * cycles
+            ends = shares(spent, width, len(runs))
+            tasks = [(part[a:b], plan, resume) for a, b in zip(ends, ends[1:])]  # noqa: RUF007
+            threads.run(lambda task: sweep(*arrays, values, *task), tasks, spent[-1] * CYCLE)
 
 
-@dataclass
-class _Blocks:
-    """Runs of log-linear blocks, by Horner's rule for exp(block) S in the tensor algebra."""
+def _plan(values: Array, runs: Runs, depth: int, points: bool) -> tuple[_Job, Runs | None]:
+    """The job; and, if runs were cut to fill the lanes, each as a run of its pieces."""
+    count, whole, d = len(runs.starts), None, values.shape[1]
+    total = longest = int(runs.lengths[0]) if count == 1 else 0
+    if count > 1:
+        total, longest = int(runs.lengths.sum()), int(runs.lengths.max())
+    length, width = size(d, depth), lanes(values.dtype)
 
-    channels: int
+    # Joining a piece costs as much as about 4 depth segments.
+    shortest = 32 * depth
+    if longest >= 2 * shortest and total * (length + 200) > 1e6:
+        pieces = min(_PIECES, total // shortest, max(2, _WORKSPACE // length))
+        pieces -= pieces % width if pieces > width else 0
+        if 2 * longest * pieces > 3 * total:
+            runs, whole = runs.cut(-(-total // pieces))
+            count, longest = len(runs.starts), int(runs.lengths.max())
 
-    def _each(self, work: Any, values: Array, runs: Array, depth: int) -> None:
-        """Call `work(part, width, stop)` on parts of the runs that fit in the cache."""
-        length = size(self.channels, depth)
-        width = interleave.lanes(values.dtype) if len(runs) > 2 and length <= _SHARED else 1
-        chunk = max(1, _SHARED // (length * width)) * width
-        tasks = [runs[first : first + chunk] for first in range(0, len(runs), chunk)]
-        stop, seconds = np.zeros(1, np.int64), runs[:, 1].sum() * (length * 2e-9 + 1e-6)
-        threads.run(lambda part: work(part, width, stop), tasks, seconds, stop)
+    if count > 1 and length <= _SHARED:
+        alone, shared = (
+            _program(d, depth, w, values.dtype, 8, False, points)[2] for w in (1, width)
+        )
+        filled = total / width + (longest / 2 if count > width else longest - total / width)
+        together = (filled + 6 * -(-count // width)) * shared < (total + 4 * count) * alone
+    else:
+        together = False
+    rows = table(runs.lengths, runs.starts, np.arange(count), even=total == count * longest)
+    return _Job(values, points, rows, width if together else 1, total, longest), whole
 
-    def forward(self, values: Array, runs: Array, depth: int) -> Array:
-        length, c = size(self.channels, depth), tensors.taylor("exp", depth)
-        out = np.empty((len(runs), length), values.dtype)
 
-        def work(part: Array, width: int, stop: Array) -> None:
-            starts, lengths, rows = part.T
-            s = interleave.take(out, rows, False, width)
-            for t in range(lengths[0] - 1, -1, -1):
-                if stop[0]:
-                    return
-                x = interleave.take(values, starts + t, t < lengths, width)
-                s = tensors.horner(c, x, s, self.channels)[0]
-            interleave.put(s, out, rows, True)
-
-        self._each(work, values, runs, depth)
-        return out
-
-    def pullback(self, bars: Array, lower: Array, values: Array, runs: Array, depth: int) -> Array:
-        out, d, c = np.zeros_like(values), self.channels, tensors.taylor("exp", depth)
-        backwards = [(-1) ** k * c[k] for k in range(depth)]
-        lower = lower if depth > 1 else bars  # of which depth 1 reads nothing
-
-        def work(part: Array, width: int, stop: Array) -> None:
-            starts, lengths, rows = part.T
-            s, bar = (interleave.take(array, rows, True, width) for array in (lower, bars))
-            for t in range(lengths[0]):
-                if stop[0]:
-                    return
-                x = interleave.take(values, starts + t, t < lengths, width)
-                s = tensors.horner(backwards, x, s, d)[0]
-                x_bar, s_bar = tensors.horner_pullback(bar, c, x, s, d)
-                bar[:, : s.shape[1]] = s_bar
-                interleave.put(x_bar, out, starts + t, t < lengths)
-
-        self._each(work, values, runs, depth)
-        return out
+@functools.lru_cache(256)
+def _program(
+    d: int, depth: int, width: int, dtype: np.dtype, bits: int, back: bool, points: bool
+) -> tuple[Callable[..., Any], Array, float]:
+    """For runs of up to 2^bits segments: a sweep, its plan and the cycles that a segment takes."""
+    tile, register = min(longest_tile(d, depth, width), 1 << bits), lanes(dtype)
+    order = schedule(d, depth, width, dtype, tile, back)
+    z, state = (tile * d + register) * register, (size(d, depth) + width) * width * (width > 1)
+    places = np.cumsum([order.buffers, z, state, z * back, state * back, order.buffers * back])
+    head = [gatherer(dtype, width, points), gatherer(dtype, width, False), scatterer(dtype, width)]
+    head += [width, depth, tile]
+    plan = np.concatenate([head, places, order.visits.ravel()])
+    return sweeps(int(width > 1))[back], plan, order.cycles + 2 * d

@@ -6,30 +6,40 @@ product of two of them. Nothing is ever divided, so a late interval is as accura
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from roughsig._engine import threads
+from roughsig._engine.rules import Rule, add_rows, drive, row_ports
 from roughsig.algebra import tensors
 from roughsig.algebra.tries import dense_circuit
 from roughsig.signatures import blocks
-from roughsig.signatures.scan import Scan
+from roughsig.signatures.scan import Runs, Scan, firsts, table
 
 Array = np.ndarray
 
 _CHUNK = 1 << 18  # numbers of running products kept at once, if that is enough to fill the lanes
 
 
-def dense_scan(d: int, depth: int, segments: bool, backwards: bool = False) -> Scan:
-    """Running signatures, of segments or of other signatures."""
-    join = functools.partial(dense_circuit, d, depth, False, backwards)
-    return Scan(dense_circuit(d, depth, segments, backwards), join)
+@functools.lru_cache(64)
+def segment_scan(d: int, depth: int, stride: int = 1) -> Scan:
+    """The signature of rows of increments, in their order whichever way the scan goes."""
+    join = blocks.product_scan(d, depth, stride).join
+    return Scan(dense_circuit(d, depth, stride < 0), join, stride)
 
 
 def disjoint(starts: Array, stops: Array) -> bool:
     return bool((starts[1:] >= stops[:-1]).all())
+
+
+def worth_sharing(starts: Array, stops: Array, rows: int, rough: bool) -> bool:
+    """Whether `Intervals` is quicker than taking each interval by itself."""
+    count, total = len(starts), int((stops - starts).sum())
+    if rough:
+        return total > 2 * count + 1.5 * rows
+    return total > 14 * count + rows + 12 * min(rows, 6 * count)
 
 
 class Intervals:
@@ -39,17 +49,20 @@ class Intervals:
         self, values: Array, starts: Array, stops: Array, d: int, depth: int, points: bool
     ) -> None:
         self.values, self.d, self.depth, self.points = values, d, depth, points
+        self.chen = tensors.chen(d, tensors.size(d, depth))
         opened, closed = (np.bincount(ends, minlength=len(values) + 1) for ends in (starts, stops))
         covered, is_cut = np.cumsum(opened - closed) > 0, (opened + closed) > 0
         # A segment is much cheaper to multiply by than an atom, so short atoms are split.
-        self.segments = values.shape[1] == d and covered.sum() <= 3 * is_cut.sum()
+        self.segments = values.shape[1] == d and covered.sum() <= 1.5 * is_cut.sum()
         if self.segments:
-            self.steps = np.diff(values, axis=0) if points else values
+            self.steps = np.diff(values, axis=0, append=values[-1:]) if points else values
         else:
             cuts, rank = np.flatnonzero(is_cut), np.cumsum(is_cut) - 1
             self.atoms = cuts[:-1], np.where(covered[cuts[:-1]], cuts[1:], cuts[:-1])
             self.steps = blocks.signatures(values, *self.atoms, d, depth, points)
             starts, stops = rank[starts], rank[stops]
+        scan = segment_scan if self.segments else blocks.product_scan
+        self.scans = scan(d, depth, -1), scan(d, depth, 1)
 
         # Widths within a factor of two share pivots, at multiples of the least of them.
         widths = stops - starts
@@ -63,74 +76,73 @@ class Intervals:
         self.bounds = np.flatnonzero(np.diff(keys[self.order], prepend=-1, append=-1))
         self.pivots = pivots[self.order[self.bounds[:-1]]]
         self.reaches = (pivots - starts)[self.order], (stops - pivots)[self.order]
-        self.lengths = [np.maximum.reduceat(reach, self.bounds[:-1]) + 1 for reach in self.reaches]
+        self.lengths = [np.maximum.reduceat(reach, self.bounds[:-1]) for reach in self.reaches]
 
-    def _each(self, work: Callable[[Array, Any], None], shared: bool) -> None:
-        """Call `work(intervals, sides)` on chunks of pivots, on threads unless they are `shared`."""
-        length = tensors.size(self.d, self.depth)
-        spent = np.cumsum(self.lengths[0] + self.lengths[1] + np.diff(self.bounds)) * length
-        rounded = (np.flatnonzero(np.diff(spent // _CHUNK)) + 16) // 16 * 16
-        if spent[-1] > 16 * _CHUNK * len(spent):  # each pivot fills the lanes on its own
-            rounded = np.arange(len(spent))
-        edges = np.unique(np.concatenate([[0, len(spent)], rounded.clip(0, len(spent))]))
+    def _chunks(self) -> Iterator[slice]:
+        """Pivots whose running products stay in the cache, or else fill the lanes."""
+        spent = np.cumsum(sum(self.lengths) + np.diff(self.bounds)) * self.chen.output
+        count = len(spent)
+        ends = (np.flatnonzero(np.diff(spent // _CHUNK)) + 8) // 8 * 8
+        if spent[-1] > 16 * _CHUNK * count:  # each pivot fills the lanes on its own
+            ends = np.arange(count)
+        edges = sorted({0, count, *ends.clip(0, count).tolist()})
+        return map(slice, edges, edges[1:])
 
-        def chunk(k: int) -> None:
-            groups, bounds = slice(edges[k], edges[k + 1]), self.bounds[edges[k] : edges[k + 1] + 1]
-            members, sides = slice(bounds[0], bounds[-1]), []
-            for reach, lengths, backwards in zip(self.reaches, self.lengths, (True, False)):
-                offsets = np.append(0, np.cumsum(lengths[groups]))
-                away = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths[groups])
-                index = np.repeat(self.pivots[groups], lengths[groups]) + (
-                    -away if backwards else away - 1
-                )
-                steps = self.steps.take(index, axis=0, mode="clip")
-                steps[offsets[:-1]] = 0  # each run starts with the empty product
-                rows = np.repeat(offsets[:-1], np.diff(bounds)) + reach[members]
-                scan = dense_scan(self.d, self.depth, self.segments, backwards)
-                sides.append(
-                    (scan.forward(steps, offsets, True), rows, scan, steps, offsets, index)
-                )
-            work(self.order[members], sides)
+    def _sides(self, chunk: slice) -> tuple[Array, list[Any]]:
+        """A chunk's intervals; and for each side its runs, their products and each one's row."""
+        bounds = self.bounds[chunk.start : chunk.stop + 1]
+        members, counts, sides = slice(bounds[0], bounds[-1]), bounds[1:] - bounds[:-1], []
+        for scan, reach, lengths in zip(self.scans, self.reaches, self.lengths):
+            runs = Runs(self.pivots[chunk] - (scan.stride < 0), lengths[chunk])
+            rows = firsts(runs.lengths + 1).repeat(counts) + reach[members]
+            sides.append((runs, scan.every(self.steps, runs), rows))
+        return self.order[members], sides
 
-        tasks = range(len(edges) - 1)
-        if shared or len(tasks) < 4:  # the scans and products use the threads instead
-            for k in tasks:
-                chunk(k)
-        else:
-            threads.run(chunk, tasks, spent[-1] * 1e-9)
+    def forward(self, out: Array, finish: Rule | None) -> None:
+        """Write the signatures to the rows of `out`, or what `finish` makes of them."""
 
-    def forward(self, out: Array, finish: Callable[[Array], Array]) -> None:
-        """Write `finish(signatures)` to the rows of `out`."""
+        def work(chunk: slice) -> None:
+            intervals, ((_, left, i), (_, right, j)) = self._sides(chunk)
+            found, rows = out, intervals
+            if finish:
+                found, rows = np.empty((len(i), left.shape[1]), out.dtype), np.arange(len(i))
+            _indexed(self.chen, False, [left, right, found], i, j, rows)
+            if finish:
+                _indexed(finish, False, [found, out], rows, intervals)
 
-        def work(intervals: Array, sides: Any) -> None:
-            left, right = (running.take(rows, axis=0) for running, rows, *_ in sides)
-            out[intervals] = finish(tensors.product(left, right, self.d))
-
-        self._each(work, False)
+        self._each(work, True)
 
     def pullback(self, bars: Array) -> Array:
         """The gradient in the values, from that in the signatures."""
         total = np.zeros_like(self.steps)
 
-        def work(intervals: Array, sides: Any) -> None:
-            factors = (running.take(rows, axis=0) for running, rows, *_ in sides)
-            found = tensors.product_pullback(bars[intervals], *factors, self.d)  # type: ignore[call-arg]
-            for bar, (running, rows, scan, steps, offsets, index) in zip(found, sides):
-                running[...] = 0
-                _add_rows(running, rows, bar)
-                gradient = scan.pullback(running, steps, offsets, True)
-                gradient[offsets[:-1]] = 0
-                _add_rows(total, index.clip(0, len(total) - 1), gradient)
+        def work(chunk: slice) -> None:
+            intervals, sides = self._sides(chunk)
+            (_, left, i), (_, right, j) = sides
+            found, own = np.empty((2, len(i), left.shape[1]), left.dtype), np.arange(len(i))
+            _indexed(self.chen, True, [left, right, bars, *found], i, j, intervals, own, own)
+            for scan, bar, (runs, running, rows) in zip(self.scans, found, sides):
+                running_bars = np.zeros_like(running)
+                add_rows(running_bars, rows, bar)
+                scan.every_pullback(total, running_bars, running, self.steps, runs)
 
-        self._each(work, True)
+        self._each(work, False)  # chunks add to the same rows
         if not self.segments:
             return blocks.pullback(
                 total, self.values, *self.atoms, self.d, self.depth, self.points, self.steps
             )
-        return -np.diff(total, axis=0, prepend=0, append=0) if self.points else total
+        return blocks.in_points(total) if self.points else total
+
+    def _each(self, work: Callable[[slice], None], independent: bool) -> None:
+        chunks = list(self._chunks())
+        if independent and len(chunks) >= 4:
+            threads.run(work, chunks, len(self.order) * self.chen.output * 2e-9)
+        else:  # the scans and products use the threads instead
+            for chunk in chunks:
+                work(chunk)
 
 
-def _add_rows(total: Array, rows: Array, terms: Array) -> None:
-    """total[rows] += terms, where rows may repeat. NumPy is only quick at it in one dimension."""
-    index = rows[:, None] * total.shape[1] + np.arange(total.shape[1])
-    np.add.at(total.reshape(-1), index.ravel(), terms.ravel())
+def _indexed(rule: Rule, back: bool, arrays: list[Array], *rows: Array) -> None:
+    """Apply a rule, or its pullback, to chosen rows of each array."""
+    runs = table(np.ones(len(rows[0]), np.int64), *rows, even=True)
+    drive(rule, back, row_ports(rule, back), arrays, runs)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.bridge import apply
-from roughsig.algebra.lie import require_words
+from roughsig.algebra.checks import require_words
 from roughsig.paths.gate import Batch, Paths, _numbers, as_batch, integer
 from roughsig.signatures.operations import OverIntervals
 

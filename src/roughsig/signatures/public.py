@@ -12,12 +12,14 @@ import numpy as np
 
 from roughsig._engine.bridge import apply
 from roughsig._engine.memory import require
-from roughsig.algebra.lie import checked_basis, require_words
+from roughsig.algebra.checks import checked_basis, require_words
+from roughsig.algebra.lyndon import dimension
 from roughsig.algebra.tries import Trie, segment_circuit
 from roughsig.algebra.words import checked_word, position
 from roughsig.paths.gate import Batch, Paths, as_batch, integer, namespace
-from roughsig.signatures.operations import OverIntervals, Prefixes, Scanned
-from roughsig.signatures.scan import Scan
+from roughsig.signatures.intervals import segment_scan
+from roughsig.signatures.operations import OverIntervals, Scanned
+from roughsig.signatures.scan import Scan, counted
 
 Array = np.ndarray
 Log = str | bool | None
@@ -75,7 +77,9 @@ def prefix_signatures(paths: Paths, depth: int, *, log: Log = None) -> Any:
         ends = counted(counts)
         return _parts(batch, counts, np.zeros_like(ends), ends, depth, basis)
     require_words(int(batch.offsets[-1]), batch.channels, depth, batch.dtype.itemsize)
-    return by_path(apply(Prefixes.of(batch.layout(), depth, basis), batch.values), batch, counts)
+    settings, length = (batch.channels, depth), dimension(batch.channels, depth, basis)
+    operation = Scanned(batch.layout(), segment_scan, settings, length, True, basis)
+    return by_path(apply(operation, batch.values), batch, counts)
 
 
 def window_signatures(
@@ -136,11 +140,6 @@ def dyadic_intervals(length: int, levels: int) -> Array:
     return np.concatenate([np.stack([ends[:-1], ends[1:]], axis=1) for ends in cuts])
 
 
-def counted(counts: Array) -> Array:
-    """0..n-1 for each count n, end to end."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
 def by_path(rows: Any, batch: Batch, counts: Array, each: int | None = None) -> Any:
     """Rows as (..., each, coordinates), or as a list if paths have their own `counts`."""
     if batch.ragged and each is None:
@@ -195,7 +194,7 @@ def _chosen(batch: Batch, words: Any) -> Any:
     require(64 * sum(len(word) ** 2 for word in words), "these words", "ask for shorter ones")
     columns = _prefixes(words)[1]
     operation = Scanned(
-        batch.layout(), _word_scan, (words, batch.channels), len(words), False, columns
+        batch.layout(), _word_scan, (words, batch.channels), len(words), False, None, columns
     )
     return apply(operation, batch.values).reshape(*batch.shape, len(words))
 

@@ -1,173 +1,224 @@
-"""A circuit iterated over runs of steps, on lanes and threads, and its pullback.
+"""A rule iterated over runs of steps, on lanes and threads, and its pullback.
 
-The state starts at zero, and a zero step must leave it alone, so that ragged runs share lanes.
+The rule takes a state and a step to the next state. The state starts at zero, and a zero step must
+leave it alone, so that ragged runs can share lanes.
 """
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from roughsig._engine import interleave, threads
-from roughsig.algebra.circuits import Circuit
-from roughsig.signatures.blocks import cut
+from roughsig._engine import threads
+from roughsig._engine.interleave import plain
+from roughsig._engine.rules import FIRST, LAST, READ, WRITE, Carry, Port, Rule, add_rows, drive
 
 Array = np.ndarray
 
-_TILE = 1 << 16  # numbers of history made at once
-_SHARED = 1 << 17  # slots of the largest circuit worth running on lanes
+_PIECES = 32  # that a few long runs are cut into; not the thread count, which must not show
+_HISTORY = 1 << 18  # numbers of past states that a task of a pullback keeps
 
 
-@dataclass(frozen=True)
-class Scan:
-    """`step` takes a state through one step. `join`, if given, takes it through another state.
+class Runs(NamedTuple):
+    """Run r takes `lengths[r]` steps, the first of which is row `starts[r]`."""
 
-    With it a few long runs are cut into pieces, to fill the lanes.
+    starts: Array
+    lengths: Array
+
+    def cut(self, longest: int, stride: int = 1) -> tuple["Runs", "Runs"]:
+        """Even pieces of at most `longest` steps; and each run, as a run of its pieces."""
+        counts = np.maximum(1, -(-self.lengths // longest))
+        run = np.repeat(np.arange(len(counts)), counts)
+        index, total, parts = counted(counts), self.lengths[run], counts[run]
+        first = total * index // parts
+        pieces = Runs(self.starts[run] + stride * first, total * (index + 1) // parts - first)
+        return pieces, Runs(firsts(counts), counts)
+
+    def rows(self, stride: int = 1) -> Array:
+        """The row of every step, run after run."""
+        return np.repeat(self.starts, self.lengths) + stride * counted(self.lengths)
+
+
+def firsts(counts: Array) -> Array:
+    """Where each part starts, when parts of these sizes lie end to end."""
+    return counts.cumsum() - counts
+
+
+def counted(counts: Array) -> Array:
+    """0..n-1 for each count n, end to end."""
+    return np.arange(counts.sum()) - np.repeat(firsts(counts), counts)
+
+
+def table(lengths: Array, *rows: Array, even: bool = False) -> Array:
+    """Runs as compiled loops take them: longest first, which costs nothing if they are `even`."""
+    runs = np.empty((len(lengths), 1 + len(rows)), np.int64)
+    for k, column in enumerate((lengths, *rows)):
+        runs[:, k] = column
+    return runs if even or len(runs) < 2 else runs[np.argsort(-lengths, kind="stable")]
+
+
+class Scan(NamedTuple):
+    """`step` takes a state through one step, and the rule from `join` through another state.
+
+    Given a `join`, a few long runs are cut into pieces to fill the lanes. With a `stride` of -1,
+    runs go towards earlier rows.
     """
 
-    step: Circuit
-    join: Callable[[], Circuit] | None = None
+    step: Rule
+    join: Callable[[], Rule] | None = None
+    stride: int = 1
 
-    def _pieces(self, offsets: Array) -> tuple[Array, Array, Array | None]:
-        starts, lengths = offsets[:-1], offsets[1:] - offsets[:-1]
-        total = int(offsets[-1] - offsets[0])
-        if self.join and total * len(self.step.program) > 3e5 and self.step.slots <= _SHARED:
-            longest = max(total // 32 + 1, 16)
-            if lengths.max() > 4 * longest:
-                return cut(starts, lengths, longest)
-        return starts, lengths, None
+    def last(self, steps: Array, runs: Runs) -> Array:
+        """The state after each run."""
+        if cut := self._cut(runs):
+            pieces, join, whole = cut
+            return join.last(self._uncut().last(steps, pieces), whole)
+        out = np.empty((len(runs.starts), self.step.output), steps.dtype)
+        self._forward(steps, runs, out, np.arange(len(out)), LAST)
+        return out
 
-    def forward(self, steps: Array, offsets: Array, every: bool) -> Array:
-        """The state after `every` step, or after each run."""
-        starts, lengths, runs = self._pieces(offsets)
-        if runs is None:
-            return _forward(self.step, steps, starts, lengths, None, every)
-        assert self.join
-        finals = _forward(self.step, steps, starts, lengths, None, False)
-        joined = Scan(self.join()).forward(finals, runs, every)
-        if not every:
-            return joined
-        return _forward(self.step, steps, starts, lengths, _shifted(joined, runs), True)
+    def every(self, steps: Array, runs: Runs) -> Array:
+        """For each run, a row of zeros and then the state after each step."""
+        ends = (runs.lengths + 1).cumsum()
+        out = np.empty((ends[-1], self.step.output), steps.dtype)
+        into = ends - runs.lengths
+        out[into - 1] = 0
+        if cut := self._cut(runs):
+            pieces, join, whole = cut
+            initial, before, into = self._entries(steps, pieces, join, whole)
+            self._forward(steps, pieces, out, into, WRITE, initial, before)
+        else:
+            self._forward(steps, runs, out, into, WRITE)
+        return out
 
-    def pullback(self, bars: Array, steps: Array, offsets: Array, every: bool) -> Array:
-        starts, lengths, runs = self._pieces(offsets)
-        if runs is None:
-            return _pullback(self.step, steps, starts, lengths, None, every, bars)[0]
-        assert self.join
-        join, gradient = Scan(self.join()), 0
-        finals = _forward(self.step, steps, starts, lengths, None, False)
-        if every:
-            initial = _shifted(join.forward(finals, runs, True), runs)
-            gradient, bars = _pullback(self.step, steps, starts, lengths, initial, True, bars)
-            bars[runs[:-1]] = 0
-            bars = np.roll(bars, -1, axis=0)
-        bars = join.pullback(bars, finals, runs, every)
-        return gradient + _pullback(self.step, steps, starts, lengths, None, False, bars)[0]
+    def last_pullback(self, total: Array, bars: Array, steps: Array, runs: Runs) -> None:
+        """Add to `total` the gradient in the steps, from `bars`, that in `last`."""
+        if cut := self._cut(runs):
+            pieces, join, whole = cut
+            states = self._uncut().last(steps, pieces)
+            state_bars = np.zeros_like(states)
+            join.last_pullback(state_bars, bars, states, whole)
+            bars, runs = state_bars, pieces
+        carried, into = np.array(bars, steps.dtype, order="C"), firsts(runs.lengths)
+        out = np.empty((runs.lengths.sum(), steps.shape[1]), steps.dtype)
+        order, stop = np.argsort(-runs.lengths, kind="stable"), np.zeros(1, np.int64)
+        longest, length = int(runs.lengths.max(initial=1)), self.step.output
+        width = self.step.width(steps.dtype, len(out), longest)
+        # States are kept for one span at a time, and recomputed from those between the spans.
+        span = max(_HISTORY // (width * length), int(longest**0.5))
+        chunk = width * max(1, span // longest)
 
+        def work(first: int) -> None:
+            some = order[first : first + chunk]
+            starts, lengths, index = runs.starts[some], runs.lengths[some], np.arange(len(some))
+            times = range(0, lengths[0], span)
+            spans = [Runs(starts + self.stride * t, (lengths - t).clip(0, span)) for t in times]
+            states = [np.zeros((len(some), length), steps.dtype)]
+            for part in spans[:-1]:
+                if stop[0]:
+                    return
+                states.append(np.empty_like(states[0]))
+                self._forward(steps, part, states[-1], index, LAST, states[-2], index, width)
+            history = np.empty((len(some) * (min(span, lengths[0]) + 1), length), steps.dtype)
+            past = index * (len(history) // len(some))
+            for t, part, state in list(zip(times, spans, states))[::-1]:
+                if stop[0]:
+                    return
+                history[past] = state
+                self._forward(steps, part, history, past + 1, WRITE, state, index, width)
+                self._back(
+                    out, into[some] + t, carried, some, steps, part, history, past, None, width
+                )
 
-def _shifted(states: Array, runs: Array) -> Array:
-    """The state before each piece, from that after."""
-    states = np.roll(states, 1, axis=0)
-    states[runs[:-1]] = 0
-    return states
+        seconds = len(out) * self.step.cycles * 2e-9 / width
+        threads.run(work, range(0, len(order), chunk), seconds, stop)
+        add_rows(total, runs.rows(self.stride), out)
 
+    def every_pullback(
+        self, total: Array, bars: Array, states: Array, steps: Array, runs: Runs
+    ) -> None:
+        """Add to `total` the gradient in the steps, from `bars`, that in the `states` of `every`."""
+        bars, states, past = plain(bars, steps.dtype), plain(states), firsts(runs.lengths + 1)
+        if cut := self._cut(runs):
+            runs, join, whole = cut
+            past = firsts(runs.lengths) + np.repeat(np.arange(len(past)), whole.lengths)
+        carried = np.zeros((len(past), self.step.output), steps.dtype)
+        out = np.empty((runs.lengths.sum(), steps.shape[1]), steps.dtype)
+        index = np.arange(len(past))
+        self._back(out, firsts(runs.lengths), carried, index, steps, runs, states, past, bars)
+        add_rows(total, runs.rows(self.stride), out)
+        if cut:  # each piece also moves the states that later ones start from
+            finals = self._uncut().last(steps, runs)
+            joined, final_bars = join.every(finals, whole), np.zeros_like(finals)
+            joined_bars = np.zeros_like(joined)
+            joined_bars[index + np.repeat(np.arange(len(whole.lengths)), whole.lengths)] = carried
+            join.every_pullback(final_bars, joined_bars, joined, finals, whole)
+            self._uncut().last_pullback(total, final_bars, steps, runs)
 
-class _Tiles:
-    """Some runs, cut in time into tiles whose history stays in the cache."""
+    def _uncut(self) -> "Scan":
+        return Scan(self.step, None, self.stride)
 
-    def __init__(self, runs: Array, starts: Array, lengths: Array, width: int, span: int) -> None:
-        self.runs, self.starts, self.lengths, self.width = runs, starts[runs], lengths[runs], width
-        longest = int(self.lengths[0])
-        self.spans = [(t, min(span, longest - t)) for t in range(0, longest, span)]
+    def _cut(self, runs: Runs) -> tuple[Runs, "Scan", Runs] | None:
+        """Pieces, the scan that joins them and its runs; or None if the lanes are full enough."""
+        if self.join is None or self.step.gain > 4 or len(runs.lengths) >= 4 * _PIECES:
+            return None
+        lengths = runs.lengths.tolist()
+        longest = max(sum(lengths) // _PIECES + 1, 24)
+        if sum(lengths) * self.step.cycles < 5e5 or max(lengths) <= 6 * longest:
+            return None
+        pieces, whole = runs.cut(longest, self.stride)
+        return pieces, Scan(self.join()), whole
 
-    def _where(self, array: Array, t: int, steps: int) -> tuple[Array, Array]:
-        counts = np.maximum(np.minimum(self.lengths - t, steps), 0)
-        return (self.starts + t) * array.shape[1], counts * array.shape[1]
+    def _entries(
+        self, steps: Array, pieces: Runs, join: "Scan", whole: Runs
+    ) -> tuple[Array, Array, Array]:
+        """States between the pieces; the row of each one's first; and where `every` puts it."""
+        run = np.repeat(np.arange(len(whole.lengths)), whole.lengths)
+        between = join.every(self._uncut().last(steps, pieces), whole)
+        return between, np.arange(len(run)) + run, firsts(pieces.lengths) + run + 1
 
-    def read(self, array: Array, t: int, steps: int) -> Array:
-        return interleave.pack(
-            array, *self._where(array, t, steps), steps * array.shape[1], self.width
-        )
+    def _forward(
+        self, steps: Array, runs: Runs, out: Array, into: Array, when: int,
+        initial: Array | None = None, before: Array | None = None, width: int | None = None,
+    ) -> None:  # fmt: skip
+        """Write states to `out` from the rows `into`, having started from `initial[before]`."""
+        ports, carry = _forward_ports(self.step, self.stride, when)
+        if initial is None or before is None:
+            rows = table(runs.lengths, runs.starts, into)
+            drive(self.step, False, ports[:2], [steps, out], rows, carry, width)
+        else:
+            rows = table(runs.lengths, runs.starts, into, before)
+            drive(self.step, False, ports, [steps, out, initial], rows, carry, width)
 
-    def write(self, packed: Array, array: Array, t: int, steps: int) -> None:
-        interleave.unpack(packed, array, *self._where(array, t, steps))
+    def _back(
+        self, out: Array, into: Array, carried: Array, index: Array, steps: Array, runs: Runs,
+        history: Array, past: Array, bars: Array | None, width: int | None = None,
+    ) -> None:  # fmt: skip
+        """Write the gradient in each step to `out`, from the rows `into`.
 
-
-def _each(
-    work: Callable[[_Tiles, Array], None],
-    circuit: Circuit,
-    dtype: np.dtype,
-    starts: Array,
-    lengths: Array,
-) -> None:
-    if not len(starts):
-        return
-    order, total = np.argsort(-lengths, kind="stable"), int(lengths.sum())
-    longest = max(int(lengths[order[0]]), 1)
-    width = interleave.lanes(dtype) if total > 1.5 * longest and circuit.slots <= _SHARED else 1
-    span = max(1, _TILE // (circuit.outputs * width))
-    chunk, stop = width * max(1, span // longest), np.zeros(1, np.int64)
-
-    def task(first: int) -> None:
-        work(_Tiles(order[first : first + chunk], starts, lengths, width, span), stop)
-
-    seconds = total * (len(circuit.program) / width + circuit.outputs) * 5e-10
-    threads.run(task, range(0, len(order), chunk), seconds, stop)
-
-
-def _forward(
-    circuit: Circuit,
-    steps: Array,
-    starts: Array,
-    lengths: Array,
-    initial: Array | None,
-    every: bool,
-) -> Array:
-    out = np.empty((len(steps) if every else len(starts), circuit.outputs), steps.dtype)
-
-    def work(tiles: _Tiles, stop: Array) -> None:
-        given = initial is not None
-        state = interleave.take(out if initial is None else initial, tiles.runs, given, tiles.width)
-        for span in tiles.spans:
-            if stop[0]:
-                return
-            history = circuit.iterate(state, tiles.read(steps, *span), every)
-            if every:
-                tiles.write(history, out, *span)
-        if not every:
-            interleave.put(state, out, tiles.runs, True)
-
-    _each(work, circuit, steps.dtype, starts, lengths)
-    return out
-
-
-def _pullback(
-    circuit: Circuit, steps: Array, starts: Array, lengths: Array, initial: Array | None,
-    every: bool, bars: Array,
-) -> tuple[Array, Array]:  # fmt: skip
-    """The gradients in the steps and the initial states."""
-    out, initial_bar = np.zeros_like(steps), np.empty((len(starts), circuit.states), steps.dtype)
-    bars = np.require(bars, steps.dtype, "CWA")
-
-    def work(tiles: _Tiles, stop: Array) -> None:
-        given = initial is not None
-        states = [
-            interleave.take(bars if initial is None else initial, tiles.runs, given, tiles.width)
+        `carried[index]` goes from the gradient in the last state to that in the first. The first
+        state is `history[past]`, and `bars` lies as the history does.
+        """
+        rule, stride, end = self.step, self.stride, runs.lengths - 1
+        state, step, after = (rule.slot(k) for k in (0, 1, -1))
+        mirror, extra = rule.slots, 2 * rule.slots * (bars is not None)
+        wiring = [
+            (Port(FIRST, mirror + state), carried, index),
+            (Port(READ, state, -1), history, past + end),
+            (Port(READ, step, -stride), steps, runs.starts + stride * end),
+            (Port(WRITE, mirror + step, -1), out, into + end),
+            (Port(LAST, mirror + state), carried, index),
         ]
-        for span in tiles.spans[:-1]:
-            if stop[0]:
-                return
-            states.append(interleave.empty(states[0], circuit.states))
-            states[-1][...] = states[-2]
-            circuit.iterate(states[-1], tiles.read(steps, *span), False)
-        carried = interleave.take(bars, tiles.runs, not every, tiles.width)
-        for span, state in zip(tiles.spans[::-1], states[::-1]):
-            if stop[0]:
-                return
-            each = tiles.read(bars, *span) if every else interleave.empty(state, 0)
-            found = circuit.iterate_pullback(each, carried, state, tiles.read(steps, *span))
-            tiles.write(found, out, *span)
-        interleave.put(carried, initial_bar, tiles.runs, True)
+        if bars is not None:
+            wiring.append((Port(READ, extra, -1), bars, past + end + 1))
+        ports, arrays, rows = zip(*wiring)
+        carry = Carry(mirror + after, mirror + state, rule.output, extra)
+        drive(rule, True, ports, list(arrays), table(runs.lengths, *rows), carry, width)
 
-    _each(work, circuit, steps.dtype, starts, lengths)
-    return out, initial_bar
+
+@functools.lru_cache(64)
+def _forward_ports(rule: Rule, stride: int, when: int) -> tuple[tuple[Port, ...], Carry]:
+    state, step, after = (rule.slot(k) for k in (0, 1, -1))
+    ports = Port(READ, step, stride), Port(when, after), Port(FIRST, after)
+    return ports, Carry(state, after, rule.output)

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from roughsig._engine.lanes import BYTES
-from roughsig.algebra.tensors import size, taylor
+from roughsig.algebra.tensors import size
 
 REGISTERS = 4
+COLUMN_BYTES = REGISTERS * BYTES
 LETTERS = 4 if BYTES == 64 else 2  # columns of the top level that fit in the registers at once
 
 # The kinds of visit. TOP + n takes n columns of the top level, and CROWN + n their tail as well.
@@ -29,7 +30,7 @@ KIND, LETTER, STATE, COUNT, ROWS, TAIL, TAIL_STEP, TAIL_ROW, OWN, OWN_STEP, OWN_
 FIELDS = 11
 
 
-def longest_tile(d: int) -> int:
+def longest_tile(d: int, depth: int, width: int) -> int:
     """Segments in a tile. Few channels spend longer in the buffers, which must then be smaller."""
     return 8 if d == 2 else 16 if d <= 4 else 32
 
@@ -37,7 +38,6 @@ def longest_tile(d: int) -> int:
 @dataclass(frozen=True)
 class Schedule:
     visits: np.ndarray
-    weights: np.ndarray  # q[empty, r] = 1 / r!, a column each: the start of the buffers
     buffers: int  # their length, in numbers
     cycles: float  # for one segment
 
@@ -105,5 +105,4 @@ def schedule(
     visits = np.concatenate(parts + [breadth(UP, *pair) for pair in low[::-1] if pullback])
     kinds = visits[:, KIND]
     cycles = np.where(kinds < DOWN, 2 * (kinds % CROWN) + 1, 1).sum() + 5 * visits[:, ROWS].sum()
-    weights = np.repeat(np.array(taylor("exp", depth)[1:], dtype), column)
-    return Schedule(visits.astype(np.int64), weights, end, float(cycles))
+    return Schedule(visits.astype(np.int64), end, float(cycles))

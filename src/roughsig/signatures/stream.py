@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from roughsig.algebra import tensors
-from roughsig.algebra.lie import checked_basis, logarithm, require_words
+from roughsig.algebra.checks import checked_basis, require_words
+from roughsig.algebra.lie import logarithm
 from roughsig.paths.gate import as_batch, integer
 from roughsig.signatures import blocks
-from roughsig.signatures.intervals import dense_scan
+from roughsig.signatures.intervals import segment_scan
+from roughsig.signatures.scan import Runs
 
 Array = np.ndarray
 
@@ -72,9 +74,11 @@ class SignatureStream:
             self._read, self._pivot = newest, -1
             return self._finite(self._signature(self._last(held)))
         if first > self._pivot:
-            steps = np.diff(self._last(held), axis=0, append=self._last(1))[::-1].copy()
-            scan = dense_scan(self.channels, self.depth, True, True)
-            self._front = scan.forward(steps, np.array([0, held]), True)
+            steps, run = (
+                np.diff(self._last(held), axis=0),
+                Runs(*np.array([[held - 2], [held - 1]])),
+            )
+            self._front = segment_scan(self.channels, self.depth, -1).every(steps, run)
             self._back, self._pivot = self._front[0], newest
         elif unread:
             self._back = tensors.product(
@@ -87,7 +91,7 @@ class SignatureStream:
 
     def logsignature(self, basis: str = "lyndon") -> Array:
         """Its logarithm, in a basis of `logsignature`."""
-        return logarithm(self.signature(), self.channels, self.depth, checked_basis(basis))
+        return logarithm(self.channels, self.depth, checked_basis(basis))(self.signature())
 
     def _last(self, count: int) -> Array:
         return self._points[self._end - count : self._end]

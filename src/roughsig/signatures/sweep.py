@@ -11,128 +11,139 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.compile import compiled, inner
-from roughsig._engine.interleave import gather, scatter
-from roughsig._engine.lanes import Pointer, at, scalars, stack
-from roughsig.signatures.schedule import FIELDS
+from roughsig._engine.lanes import BYTES, Pointer, at, call, scalars, stack
+from roughsig._engine.rules import scratch
+from roughsig.signatures.schedule import COLUMN_BYTES, FIELDS
 from roughsig.signatures.visits import visit_forward, visit_pullback
 
 Array = np.ndarray
 
+# A plan is these fields, and then the visits. Those from Z to END are places in the workspace,
+# which starts with the buffers.
+INCREMENTS, GATHER, SCATTER, WIDTH, DEPTH, TILE, Z, STATE, Z_BAR, BAR, MIRROR, END, VISITS = range(
+    13
+)
+_SPANS = BYTES // 2
+
 
 @inner
-def _spans(runs: Array, group: int, t: int, steps: int, d: int, width: int, spans: Pointer) -> None:
+def _start(work: Array, plan: Array) -> Pointer:
+    """The buffers, with q[empty, r] = 1 / r! in the first, a column for each r."""
+    buffers, column, weight = scratch(work), COLUMN_BYTES // work.itemsize, 1.0
+    for r in range(plan[DEPTH]):
+        weight /= r + 1
+        for j in range(column):
+            buffers[r * column + j] = weight
+    return buffers
+
+
+@inner
+def _segments(
+    runs: Array, group: int, t: int, steps: int, d: int, width: int, spans: Pointer
+) -> None:
     """Where each lane's segments t..t + steps start, then how many numbers they are."""
     for lane in range(width):
         run = min(group + lane, len(runs) - 1)
-        spans[lane] = (runs[run, 0] + t) * d
-        spans[width + lane] = max(0, min(steps, runs[run, 1] - t)) * d * (group + lane == run)
+        spans[lane] = (runs[run, 1] + t) * d
+        spans[width + lane] = max(0, min(steps, runs[run, 0] - t)) * d
 
 
 @inner
 def _rows(runs: Array, group: int, stride: int, length: int, width: int, spans: Pointer) -> None:
     """Where each lane's signature starts, then how many numbers it is."""
     for lane in range(width):
-        run = min(group + lane, len(runs) - 1)
-        spans[lane], spans[width + lane] = runs[run, 2] * stride, length * (group + lane == run)
+        spans[lane], spans[width + lane] = (
+            runs[min(group + lane, len(runs) - 1), 2] * stride,
+            length,
+        )
 
 
 @functools.cache
-def sweeps(width: int, lanes: int) -> tuple[Callable[..., None], Callable[..., None]]:
-    """The sweep and its pullback, for `width` runs at once: 1, or the number of `lanes`.
+def sweeps(together: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The sweep and its pullback.
 
-    A row of `runs` is a first row of `values`, a number of segments and a row of the signatures;
-    the longest of each group comes first. `values` are points if `lag` is their number of channels,
-    or increments if it is 0. `work` starts with the buffers, and `room` says where the rest lies.
+    A row of `runs` is a number of segments, a first row of `values` and a row of the signatures;
+    the longest come first. Spare lanes repeat the last run. The plan says how to get increments
+    from `values`.
     """
-    together, spare = int(width > 1), 2 * width
-
-    @inner
-    def increments(z: Pointer, count: int, values: Array, lag: int, spans: Pointer) -> None:
-        source, weight = scalars(values), values.dtype.type(lag > 0)
-        if together:
-            gather(z, count, source, spans, at(spans, width), lag, weight)
-        else:
-            for j in range(count):
-                z[j] = source[spans[0] + j + lag] - weight * source[spans[0] + j]
 
     @compiled
-    def forward(
-        out: Array, values: Array, lag: int, runs: Array, visits: Array, work: Array, room: Any,
-        resume: bool,
-    ) -> None:  # fmt: skip
+    def forward(out: Array, values: Array, runs: Array, plan: Array, resume: bool) -> Any:
         """Put each run before its row of `out`, or before nothing unless `resume`."""
-        (tile, z_at, state_at), d, length = room, values.shape[1], out.shape[1]
-        buffers, spans = scalars(work), stack(scalars(runs), spare)
-        z, state = at(buffers, z_at), at(buffers, state_at)
+        work = np.zeros(plan[END] + BYTES, out.dtype)
+        width, tile, d, length = plan[WIDTH], plan[TILE], values.shape[1], out.shape[1]
+        buffers, spans = _start(work, plan), stack(scalars(runs), _SPANS)
+        z, state = at(buffers, plan[Z]), at(buffers, plan[STATE])
         for group in range(0, len(runs), width):
             if not together:
                 state = at(scalars(out), runs[group, 2] * length)
             elif resume:
                 _rows(runs, group, length, length, width, spans)
-                gather(state, length, scalars(out), spans, at(spans, width))
-            kept, longest = int(resume), runs[group, 1]
-            for t in range(max(longest - 1, 0) // tile * tile, -1, -tile):
-                steps = min(tile, longest - t)
-                _spans(runs, group, t, steps, d, width, spans)
-                increments(z, steps * d, values, lag, spans)
-                for v in range(len(visits)):
-                    row = at(scalars(visits), v * FIELDS)
-                    visit_forward(row, (buffers, z, d, steps), together, state, kept)
+                call(plan[GATHER], (state, length, scalars(out), spans, 0, 0))
+            kept, longest = int(resume), runs[group, 0]
+            last = max(longest - 1, 0) // tile * tile
+            onward = runs[min(group + width, len(runs) - 1), 1] - runs[group, 1] + last
+            for t in range(last, -1, -tile):
+                steps, ahead = min(tile, longest - t), (-tile if t else onward) * d
+                _segments(runs, group, t, steps, d, width, spans)
+                call(plan[INCREMENTS], (z, steps * d, scalars(values), spans, d, ahead))
+                for v in range(VISITS, len(plan), FIELDS):
+                    visit_forward(
+                        at(scalars(plan), v), (buffers, z, d, steps), together, state, kept
+                    )
                 kept = 1
             if together:
                 _rows(runs, group, length, length, width, spans)
-                scatter(state, length, scalars(out), spans, at(spans, width))
+                call(plan[SCATTER], (state, length, scalars(out), spans))
+        return work[0]  # which keeps it alive until here
 
     @compiled
     def pullback(
-        out: Array, bars: Array, lower: Array, values: Array, lag: int, runs: Array, visits: Array,
-        work: Array, room: Any, resume: bool,
-    ) -> None:  # fmt: skip
+        out: Array, bars: Array, lower: Array, values: Array, runs: Array, plan: Array, resume: bool
+    ) -> Any:
         """Write to `out` the gradient in each segment, from `bars`, that in the signatures.
 
         `lower` holds the signatures less their top level. Both are used up or, if `resume`, left
         as they stand after the runs.
         """
-        (tile, z_at, state_at, z_bar_at, bar_at, mirror), d = room, values.shape[1]
-        buffers, spans = scalars(work), stack(scalars(runs), spare)
-        z, state, counts = at(buffers, z_at), at(buffers, state_at), at(spans, width)
-        z_bar, bar, length, below = (
-            at(buffers, z_bar_at),
-            at(buffers, bar_at),
-            bars.shape[1],
-            lower.shape[1],
-        )
+        work, lanes = np.zeros(plan[END] + BYTES, out.dtype), BYTES // out.itemsize
+        width, tile, d = plan[WIDTH], plan[TILE], values.shape[1]
+        length, below = bars.shape[1], lower.shape[1]
+        buffers, spans = _start(work, plan), stack(scalars(runs), _SPANS)
+        z, state = at(buffers, plan[Z]), at(buffers, plan[STATE])
+        z_bar, bar = at(buffers, plan[Z_BAR]), at(buffers, plan[BAR])
         for group in range(0, len(runs), width):
             if together:
                 _rows(runs, group, length, length, width, spans)
-                gather(bar, length, scalars(bars), spans, counts)
+                call(plan[GATHER], (bar, length, scalars(bars), spans, 0, width * length))
                 _rows(runs, group, below, below, width, spans)
-                gather(state, below, scalars(lower), spans, counts)
+                call(plan[GATHER], (state, below, scalars(lower), spans, 0, width * below))
             else:
                 bar = at(scalars(bars), runs[group, 2] * length)
                 state = at(scalars(lower), runs[group, 2] * below)
-            back, longest = (bar, z_bar, mirror), runs[group, 1]
+            back, longest = (bar, z_bar, plan[MIRROR]), runs[group, 0]
             for t in range(0, longest, tile):
                 steps = min(tile, longest - t)
-                _spans(runs, group, t, steps, d, width, spans)
-                increments(z, steps * d, values, lag, spans)
+                _segments(runs, group, t, steps, d, width, spans)
+                call(plan[INCREMENTS], (z, steps * d, scalars(values), spans, d, tile * d))
                 for j in range(steps * d * lanes):
                     z_bar[j] = 0
-                for v in range(len(visits)):
-                    row = at(scalars(visits), v * FIELDS)
-                    visit_pullback(row, (buffers, z, d, steps), together, state, back)
-                if together:
-                    scatter(z_bar, steps * d, scalars(out), spans, counts)
-                else:
+                for v in range(VISITS, len(plan), FIELDS):
+                    visit_pullback(
+                        at(scalars(plan), v), (buffers, z, d, steps), together, state, back
+                    )
+                if not together:
                     for j in range(steps * d):
                         total = z_bar[j * lanes]
                         for lane in range(1, lanes):
                             total += z_bar[j * lanes + lane]
-                        scalars(out)[spans[0] + j] = total
+                        z_bar[j] = total
+                call(plan[SCATTER], (z_bar, steps * d, scalars(out), spans))
             if together and resume:
                 _rows(runs, group, length, below, width, spans)
-                scatter(bar, below, scalars(bars), spans, counts)
+                call(plan[SCATTER], (bar, below, scalars(bars), spans))
                 _rows(runs, group, below, below, width, spans)
-                scatter(state, below, scalars(lower), spans, counts)
+                call(plan[SCATTER], (state, below, scalars(lower), spans))
+        return work[0]
 
     return forward, pullback

@@ -4,8 +4,8 @@ import math
 from functools import partial
 from typing import Any
 
-from roughsig._engine.interleave import Wide, moved, repeat, switch
 from roughsig._engine.lanes import Number, Pointer
+from roughsig._engine.loops import Wide, moved, repeat, switch
 from roughsig._engine.unroll import unrolled
 from roughsig.signatures import schedule as table
 from roughsig.signatures.horner import advance, hand_on, pull, retreat
