@@ -82,7 +82,10 @@ def solve(
         )
     xp, model = namespace(y, batch.values), _model(batch.values, y, initial)
     owners = np.broadcast_to(np.arange(len(batch)).reshape(batch.shape), shape).ravel()
-    y = xp.broadcast_to(like(model, y), (*shape, y.shape[-1])).reshape((len(owners), y.shape[-1]))
+    y = like(model, y) + like(
+        model, np.zeros((*shape, 1))
+    )  # PyTorch's jvp refuses a broadcast view
+    y = y.reshape((len(owners), y.shape[-1]))
     values = batch.values + apply(_FiniteControls(batch.layout()), _detached(batch.values))
     blocks = like(model, _blocks(batch, values, owners))
     velocity = _velocity(fields, batch, y, batched)
@@ -90,7 +93,9 @@ def solve(
         if not len(owners):
             states = xp.zeros_like(y)[None][[0] * (np.shape(controls)[-2])]
         elif steps is None:
-            states = _adaptive(velocity, y, blocks, tol, lambda path: batch.label(int(owners[path])))
+            states = _adaptive(
+                velocity, y, blocks, tol, lambda path: batch.label(int(owners[path]))
+            )
         else:
             states = _fixed(velocity, y, blocks, integer(steps, "steps"))
     finite = like(model, xp.all(xp.isfinite(states), axis=-1))
@@ -107,14 +112,9 @@ def _model(values: Any, y: Any, initial: Any) -> Any:
 
 
 def _detached(x: Any) -> Any:
-    kind = framework(x)
-    return (
-        x
-        if kind == "numpy"
-        else x.detach()
-        if kind == "torch"
-        else autodiff(x).lax.stop_gradient(x)
-    )
+    if framework(x) == "jax":
+        return autodiff(x).lax.stop_gradient(x)
+    return x.detach() if framework(x) == "torch" else x
 
 
 def _blocks(batch: Batch, values: Any, owners: np.ndarray) -> Any:
