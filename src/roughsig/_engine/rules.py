@@ -111,7 +111,7 @@ def drive(
     """Take the rule, or its pullback, through runs of steps.
 
     A row of `runs` is a number of steps, longest first, and then a first row in each array. If it
-    has no columns, run r is one step on row r. Slots start at zero, and so do steps past a run's end.
+    has no columns, run r is one step on row r. Past its end, a run reads zeros.
     """
     count, dtype = len(runs), arrays[0].dtype
     if not count:
@@ -146,7 +146,7 @@ def shares(spent: Array, width: int, count: int) -> list[int]:
 def _plan(
     rule: Rule, back: bool, ports: tuple[Port, ...], carry: Carry, dtype: np.dtype, width: int
 ) -> tuple[Array, Array, float]:
-    """All that `_loop` needs to know, as integers; the table; and the cycles for one step of one run."""
+    """What `_loop` must know, as integers; the table; and the cycles for a step of one run."""
     number = numba.from_dtype(dtype)
     pointers = map(numba.types.CPointer, (Lanes(number) if width > 1 else number, numba.int32))
     program, table = rule.reverse(rule) if back else (rule.program, rule.table)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from roughsig._engine.bridge import traceable
 from roughsig.algebra.checks import coordinates, depth_from
 from roughsig.algebra.words import TIME, Word, checked_mode, checked_word, position, word_product
 from roughsig.paths.gate import integer
@@ -59,18 +60,7 @@ class Functional:
 
         For the output of `signature` at a depth, the number of channels will do instead.
         """
-        s, used = coordinates(signatures, "signatures"), [word for word in self.terms if word]
-        if hasattr(words, "__len__") or self.mode:
-            if not hasattr(words, "__len__") or len(words) != s.shape[-1]:  # type: ignore[arg-type]
-                raise ValueError(f"words must list the {s.shape[-1]} coordinates of the signatures")
-            columns = self._columns(used, words)  # type: ignore[arg-type]
-        else:
-            channels = integer(words, "channels")
-            if self.depth > (depth := depth_from(s.shape[-1], channels, None, "signatures")):
-                raise ValueError(f"the functional needs depth {self.depth}, but has depth {depth}")
-            columns = [position(checked_word(w, channels, "a word"), channels) for w in used]
-        weights = beside(np.array([self.terms[word] for word in used]), s, s.dtype)
-        return s[..., np.array(columns, np.int64)] @ weights + self.terms.get((), 0.0)
+        return _evaluate(tuple(self.terms.items()), self.mode, signatures, words)
 
     def coefficients(self, words: Sequence[Word]) -> np.ndarray:
         """As a vector on these words. List the empty word too if there is a constant term."""
@@ -155,6 +145,24 @@ def deconcatenate(word: Word) -> list[tuple[Word, Word]]:
 def antipode(word: Word) -> Functional:
     """The word reversed, with sign (-1)^length: what reads that word off the inverse signature."""
     return Functional({_word(word, None)[::-1]: (-1) ** len(word)})
+
+
+@traceable
+def _evaluate(terms: Any, mode: str | None, signatures: Any, words: Any) -> Any:
+    """It takes a functional's parts, since `torch.compile` cannot pass a mapping to a node."""
+    s, f = coordinates(signatures, "signatures"), Functional(dict(terms), mode)
+    used = [word for word in f.terms if word]
+    if hasattr(words, "__len__") or mode:
+        if not hasattr(words, "__len__") or len(words) != s.shape[-1]:
+            raise ValueError(f"words must list the {s.shape[-1]} coordinates of the signatures")
+        columns = f._columns(used, words)
+    else:
+        channels = integer(words, "channels")
+        if f.depth > (depth := depth_from(s.shape[-1], channels, None, "signatures")):
+            raise ValueError(f"the functional needs depth {f.depth}, but they have depth {depth}")
+        columns = [position(checked_word(w, channels, "a word"), channels) for w in used]
+    weights = beside(np.array([f.terms[word] for word in used]), s, s.dtype)
+    return s[..., np.array(columns, np.int64)] @ weights + f.terms.get((), 0.0)
 
 
 def _collect(pairs: Iterable[tuple[Word, float]]) -> dict[Word, float]:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply
+from roughsig._engine.bridge import apply, traceable
 from roughsig._engine.memory import require
 from roughsig._engine.rules import Rule
 from roughsig.algebra.checks import Rowwise, coordinates, require_finite
@@ -77,6 +77,7 @@ class SemimartingaleAlgebra:
     def words(self) -> list[Word]:
         return list(_words(self))
 
+    @traceable
     def product(self, a: Any, b: Any) -> Any:
         """Chen's product: the signature over one period and then another."""
         a, b = alike(self._read(a, "a"), self._read(b, "b"), ("a", "b"))
@@ -125,6 +126,7 @@ class SemimartingaleAlgebra:
             total = self.product(total, power) if digit == "1" else total
         return total
 
+    @traceable
     def _convert(self, signatures: Any, kind: str) -> Any:
         x = self._read(signatures, "signatures")
         return apply(Rowwise(_hoffman(self, kind), ("signatures",), True), x)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply
+from roughsig._engine.bridge import apply, traceable
 from roughsig._engine.rules import Rule
 from roughsig.algebra import tensors
 from roughsig.algebra.checks import (
@@ -77,6 +77,7 @@ class ChangeBasis:
         return rule.pullback(bar, *inputs)
 
 
+@traceable
 def change_basis(logsignatures: Any, channels: int, source: str, target: str) -> Any:
     """The same Lie elements in another of the bases "lyndon", "words" and "tensor"."""
     name, channels = "logsignatures", integer(channels, "channels")
@@ -87,8 +88,9 @@ def change_basis(logsignatures: Any, channels: int, source: str, target: str) ->
     return apply(ChangeBasis(channels, depth, source, target, name), x)
 
 
-def read_blocks(logsignatures: Any, channels: int, basis: str) -> tuple[Any, int, int]:
-    """What a `RoughPath` holds: its blocks in tensor coordinates, its channels and its degree."""
+@traceable
+def read_blocks(logsignatures: Any, channels: int, basis: str) -> Any:
+    """The blocks of a `RoughPath`, in tensor coordinates."""
     basis, blocks = checked_basis(basis), logsignatures
     if isinstance(blocks, list | tuple) and blocks and _is_matrix(blocks[0]):
         batch = as_batch(blocks, "logsignatures")
@@ -97,7 +99,7 @@ def read_blocks(logsignatures: Any, channels: int, basis: str) -> tuple[Any, int
     found = change_basis(blocks[None] if blocks.ndim == 1 else blocks, channels, basis, "tensor")
     if found.shape[-2] == 0:
         raise ValueError("logsignatures must have at least one block")
-    return found, int(channels), tensors.depth_of(found.shape[-1], int(channels))
+    return found
 
 
 def _is_matrix(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply
+from roughsig._engine.bridge import apply, traceable
 from roughsig.algebra import tensors
 from roughsig.algebra.checks import (
     Rowwise,
@@ -22,6 +22,7 @@ from roughsig.paths.transforms import beside
 Array = np.ndarray
 
 
+@traceable
 def product(a: Any, b: Any, channels: int) -> Any:
     """Chen's product: the signature of one path followed by another, from their signatures.
 
@@ -32,6 +33,7 @@ def product(a: Any, b: Any, channels: int) -> Any:
     return apply(Rowwise(tensors.chen(d, a.shape[-1]), ("a", "b"), True), a, b)
 
 
+@traceable
 def bracket(x: Any, y: Any, channels: int) -> Any:
     """The Lie bracket xy - yx, in tensor coordinates."""
     x, y, d = _pair(x, y, channels, ("x", "y"))
@@ -39,33 +41,39 @@ def bracket(x: Any, y: Any, channels: int) -> Any:
     return apply(Rowwise(bare, ("x", "y")), x, y) - apply(Rowwise(bare, ("y", "x")), y, x)
 
 
+@traceable
 def left_adjoint(a: Any, x: Any, channels: int) -> Any:
     """The adjoint of y -> a y: at the word w, the sum of a[v] x[vw] over non-empty v."""
     a, x, d = _pair(a, x, channels, ("a", "x"))
     return apply(_Adjoint(True, d), a, x)
 
 
+@traceable
 def right_adjoint(a: Any, x: Any, channels: int) -> Any:
     """The adjoint of y -> y a: at the word w, the sum of a[v] x[wv] over non-empty v."""
     a, x, d = _pair(a, x, channels, ("a", "x"))
     return apply(_Adjoint(False, d), a, x)
 
 
+@traceable
 def inverse(s: Any, channels: int) -> Any:
     """The inverse under Chen's product: the signature of the path run backwards."""
     return _series("inverse", s, channels, None, "s")
 
 
+@traceable
 def exp(x: Any, channels: int, depth: int | None = None) -> Any:
     """The signature whose logarithm is x, in tensor coordinates: to the depth of x, or to any."""
     return _series("exp", x, channels, depth, "x")
 
 
+@traceable
 def log(s: Any, channels: int) -> Any:
     """The logarithm of a signature, in tensor coordinates."""
     return _series("log", s, channels, None, "s")
 
 
+@traceable
 def dilate(s: Any, channels: int, scale: Any) -> Any:
     """Level k times scale^k: the signature of the path times `scale`, one number or one a row."""
     s, d, depth = _read(s, channels, "s")

@@ -1,8 +1,10 @@
 """Piecewise log-linear paths, as values."""
 
+from dataclasses import dataclass
 from typing import Any
 
 
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class RoughPath:
     """A path given by the log-signature of each of its blocks.
 
@@ -24,8 +26,10 @@ class RoughPath:
     def __init__(self, logsignatures: Any, *, channels: int, basis: str) -> None:
         # The gate imports this module, and neither should wait for Numba.
         from roughsig.algebra.lie import read_blocks
+        from roughsig.algebra.tensors import depth_of
 
-        self._set(*read_blocks(logsignatures, channels, basis))
+        tensors = read_blocks(logsignatures, channels, basis)
+        self._set(tensors, int(channels), depth_of(tensors.shape[-1], int(channels)))
 
     @classmethod
     def from_path(cls, path: Any, degree: int, partition: Any) -> "RoughPath":
@@ -37,26 +41,22 @@ class RoughPath:
         """
         from roughsig.signatures.lift import lift
 
-        rough = cls.__new__(cls)
-        rough._set(*lift(path, degree, partition))
-        return rough
+        tensors = lift(path, degree, partition)
+        channels = int(tensors.shape[-1] ** (1 / degree))  # as d^m <= d + ... + d^m < (d + 1)^m
+        return object.__new__(cls)._set(tensors, channels, int(degree))
 
-    def _set(self, tensors: Any, channels: int, degree: int) -> None:
-        self.__dict__.update(tensors=tensors, channels=channels, degree=degree)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError("a RoughPath cannot be changed; make a new one")
+    def _set(self, tensors: Any, channels: int, degree: int) -> "RoughPath":
+        for name, value in ("tensors", tensors), ("channels", channels), ("degree", degree):
+            object.__setattr__(self, name, value)
+        return self
 
     def __getitem__(self, index: Any) -> "RoughPath":
         """Paths of a batch, by their leading axes; or, of a lone path, a slice of its blocks."""
-        tensors = self.tensors[
-            (*(index if isinstance(index, tuple) else (index,)), ..., slice(None))
-        ]
+        index = index if isinstance(index, tuple) else (index,)
+        tensors = self.tensors[(*index, ..., slice(None))]
         if tensors.ndim < 2:
             raise IndexError("one block is not a path; take a slice of the blocks")
-        rough = RoughPath.__new__(RoughPath)
-        rough._set(tensors, self.channels, self.degree)
-        return rough
+        return object.__new__(RoughPath)._set(tensors, self.channels, self.degree)
 
     def __repr__(self) -> str:
         *shape, blocks, _ = self.tensors.shape

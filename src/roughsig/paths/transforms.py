@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply, framework
+from roughsig._engine.bridge import apply, framework, traceable
 from roughsig.paths.gate import Batch, Paths, _numbers, as_batch, integer, namespace
 
 
+@traceable
 def add_time(paths: Paths, times: Any = None, lengths: Any = None) -> Any:
     """Put time before the channels, so that a signature sees when things happen.
 
@@ -33,6 +34,7 @@ def add_time(paths: Paths, times: Any = None, lengths: Any = None) -> Any:
     return [_add_time(x, t, n, f"times[{i}]", batch.label(i)) for i, (x, t, n) in triples]
 
 
+@traceable
 def lead_lag(paths: Paths) -> Any:
     """A lagging copy of the channels, then a leading one that makes each step first.
 
@@ -51,6 +53,7 @@ def lead_lag(paths: Paths) -> Any:
     return _each(transform, _points(paths, "lead_lag"))
 
 
+@traceable
 def add_basepoint(paths: Paths) -> Any:
     """Start each path from the origin, so that a signature sees where it is."""
 
@@ -61,6 +64,7 @@ def add_basepoint(paths: Paths) -> Any:
     return _each(transform, _points(paths, "add_basepoint"))
 
 
+@traceable
 def add_lags(paths: Paths, lags: int | Sequence[int], *, lengths: Any = None) -> Any:
     """Append a delayed copy of the channels for each lag, in points. A copy waits at the start.
 
@@ -131,7 +135,8 @@ def _last_points(x: Any, lengths: Any) -> Any:
     counts = _numbers(lengths, "lengths")
     if tuple(counts.shape) != tuple(x.shape[:-2]):
         raise ValueError(
-            f"lengths must have shape {tuple(x.shape[:-2])}, one for each path, not {tuple(counts.shape)}"
+            f"lengths must have shape {tuple(x.shape[:-2])}, one for each path, "
+            f"not {tuple(counts.shape)}"
         )
     return beside(apply(_Lengths(x.shape[-2]), counts)[..., None] - 1, x)
 
@@ -152,7 +157,8 @@ def _add_time(x: Any, times: Any, lengths: Any, name: str, path: str) -> Any:
         if tuple(times.shape) not in (shape, shape[-1:]):
             wanted = " or ".join(map(str, dict.fromkeys([shape[-1:], shape])))
             raise ValueError(
-                f"{name} must have shape {wanted}, a time for each point of {path}, not {tuple(times.shape)}"
+                f"{name} must have shape {wanted}, a time for each point of {path}, "
+                f"not {tuple(times.shape)}"
             )
         if last is not None:
             times = _hold(namespace(times).broadcast_to(times, shape)[..., None], last)[..., 0]

@@ -22,7 +22,9 @@ from roughsig.signatures.sweep import sweeps
 Array = np.ndarray
 
 _ROUND = 3e8  # cycles after which a run hands back control, to let Ctrl-C in
-_PIECES = 64  # that a few long runs are cut into; not the thread count, which must not show
+# How many pieces the longest run may be cut into: not the thread count, which must not show.
+_CUTS = 1, 2, 3, 4, 5, 8, 16, 32, 64
+_FEW = 64  # more runs than this are cut only if one is much longer than the rest
 _WORKSPACE = 1 << 21  # numbers that their signatures may take
 _SHARED = 1 << 14  # the largest signature that shares a register with others and stays in cache
 
@@ -87,7 +89,7 @@ def pullback(
 
 
 def in_points(bars: Array) -> Array:
-    """The gradient in the points, from that in the segment after each; there is none after the last."""
+    """The gradient in the points, from that in the segment after each: zero after the last."""
     out = np.empty_like(bars)
     out[0] = -bars[0]
     np.subtract(bars[:-1], bars[1:], out=out[1:])
@@ -146,32 +148,54 @@ class _Job(NamedTuple):
 
 
 def _plan(values: Array, runs: Runs, depth: int, points: bool) -> tuple[_Job, Runs | None]:
-    """The job; and, if runs were cut to fill the lanes, each as a run of its pieces."""
-    count, whole, d = len(runs.starts), None, values.shape[1]
-    total = longest = int(runs.lengths[0]) if count == 1 else 0
-    if count > 1:
+    """The job; and, if runs were cut to fill lanes and threads, each as a run of its pieces."""
+    count, shape, whole = len(runs.starts), (values.shape[1], depth, values.dtype), None
+    if count > _FEW:
         total, longest = int(runs.lengths.sum()), int(runs.lengths.max())
-    length, width = size(d, depth), lanes(values.dtype)
-
-    # Joining a piece costs as much as about 4 depth segments.
-    shortest = 32 * depth
-    if longest >= 2 * shortest and total * (length + 200) > 1e6:
-        pieces = min(_PIECES, total // shortest, max(2, _WORKSPACE // length))
-        pieces -= pieces % width if pieces > width else 0
-        if 2 * longest * pieces > 3 * total:
-            runs, whole = runs.cut(-(-total // pieces))
-            count, longest = len(runs.starts), int(runs.lengths.max())
-
-    if count > 1 and length <= _SHARED:
-        alone, shared = (
-            _program(d, depth, w, values.dtype, 8, False, points)[2] for w in (1, width)
-        )
-        filled = total / width + (longest / 2 if count > width else longest - total / width)
-        together = (filled + 6 * -(-count // width)) * shared < (total + 4 * count) * alone
+        lengths = tuple(runs.lengths.tolist()) if 16 * longest > total else ()
     else:
-        together = False
+        lengths = tuple(runs.lengths.tolist())
+        total, longest = sum(lengths), max(lengths, default=0)
+    if lengths and (piece := _piece(lengths, *shape)) < longest:
+        runs, whole = runs.cut(piece)
+        count, longest = len(runs.starts), int(runs.lengths.max())
+    width = _cheapest(count, total, longest, *shape)[1] if count > 1 else 1
     rows = table(runs.lengths, runs.starts, np.arange(count), even=total == count * longest)
-    return _Job(values, points, rows, width if together else 1, total, longest), whole
+    return _Job(values, points, rows, width, total, longest), whole
+
+
+@functools.lru_cache(256)
+def _cheapest(
+    count: int, total: int, longest: int, d: int, depth: int, dtype: np.dtype
+) -> tuple[float, int]:
+    """The cycles that runs take, and how many to take at once."""
+    options, mean = [], total / count
+    for width in (1, lanes(dtype)) if size(d, depth) <= _SHARED else (1,):
+        groups = -(-count // width)
+        steps = longest + (groups - 1) * mean + 6 * groups
+        cycles = steps * _cycles(d, depth, width, dtype)
+        options.append(
+            (cycles * (1 + (cycles > TASK) / (2 * groups)), width)
+        )  # threads need groups
+    return min(options)
+
+
+@functools.lru_cache(16)
+def _piece(lengths: tuple[int, ...], d: int, depth: int, dtype: np.dtype) -> int:
+    """The length of piece at which these runs are quickest."""
+    total, longest, length, options = sum(lengths), max(*lengths, 1), size(d, depth), []
+    for piece in {-(-longest // cuts) for cuts in _CUTS}:
+        count = sum(max(1, -(-n // piece)) for n in lengths)
+        joins = count - len(lengths)
+        if joins <= max(1, _WORKSPACE // length):
+            joining = joins and 2e5 + count * (depth * length + 500)
+            options.append((_cheapest(count, total, piece, d, depth, dtype)[0] + joining, piece))
+    return min(options)[1]
+
+
+@functools.lru_cache(256)
+def _cycles(d: int, depth: int, width: int, dtype: np.dtype) -> float:
+    return schedule(d, depth, width, dtype, longest_tile(d, depth, False), False).cycles + 4 * d
 
 
 @functools.lru_cache(256)
@@ -179,11 +203,11 @@ def _program(
     d: int, depth: int, width: int, dtype: np.dtype, bits: int, back: bool, points: bool
 ) -> tuple[Callable[..., Any], Array, float]:
     """For runs of up to 2^bits segments: a sweep, its plan and the cycles that a segment takes."""
-    tile, register = min(longest_tile(d, depth, width), 1 << bits), lanes(dtype)
+    tile, register = min(longest_tile(d, depth, back), 1 << bits), lanes(dtype)
     order = schedule(d, depth, width, dtype, tile, back)
     z, state = (tile * d + register) * register, (size(d, depth) + width) * width * (width > 1)
     places = np.cumsum([order.buffers, z, state, z * back, state * back, order.buffers * back])
     head = [gatherer(dtype, width, points), gatherer(dtype, width, False), scatterer(dtype, width)]
     head += [width, depth, tile]
     plan = np.concatenate([head, places, order.visits.ravel()])
-    return sweeps(int(width > 1))[back], plan, order.cycles + 2 * d
+    return sweeps(int(width > 1))[back], plan, order.cycles + 4 * d

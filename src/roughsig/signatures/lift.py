@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply
+from roughsig._engine.bridge import apply, traceable
 from roughsig.algebra.checks import require_words
 from roughsig.paths.gate import Batch, Paths, _numbers, as_batch, integer
 from roughsig.signatures.operations import OverIntervals
@@ -13,8 +13,9 @@ from roughsig.signatures.operations import OverIntervals
 Array = np.ndarray
 
 
-def lift(paths: Paths, degree: int, partition: Any) -> tuple[Any, int, int]:
-    """What `RoughPath.from_path` holds: its blocks, its channels and its degree."""
+@traceable
+def lift(paths: Paths, degree: int, partition: Any) -> Any:
+    """The blocks of `RoughPath.from_path`, in tensor coordinates."""
     batch, degree = as_batch(paths, "path"), integer(degree, "degree")
     if not len(batch):
         raise ValueError("path must hold at least one path")
@@ -28,7 +29,7 @@ def lift(paths: Paths, degree: int, partition: Any) -> tuple[Any, int, int]:
     blocks = apply(
         OverIntervals(batch.layout(), starts, stops, degree, "tensor", True), batch.values
     )
-    return blocks.reshape(*batch.shape, len(cuts) - 1, blocks.shape[-1]), batch.channels, degree
+    return blocks.reshape(*batch.shape, len(cuts) - 1, blocks.shape[-1])
 
 
 def _cuts(partition: Any, segments: int) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply
+from roughsig._engine.bridge import apply, traceable
 from roughsig._engine.memory import require
 from roughsig.algebra.checks import checked_basis, require_words
 from roughsig.algebra.lyndon import dimension
@@ -25,6 +25,7 @@ Array = np.ndarray
 Log = str | bool | None
 
 
+@traceable
 def signature(
     paths: Paths, depth: int | None = None, *, words: Sequence[Sequence[int]] | None = None
 ) -> Any:
@@ -43,6 +44,7 @@ def signature(
     return _whole(batch, depth, None) if words is None else _chosen(batch, words)
 
 
+@traceable
 def logsignature(paths: Paths, depth: int, basis: str = "lyndon") -> Any:
     """The logarithm of each signature.
 
@@ -55,6 +57,7 @@ def logsignature(paths: Paths, depth: int, basis: str = "lyndon") -> Any:
     return _whole(as_batch(paths), depth, checked_basis(basis))
 
 
+@traceable
 def expected_signature(paths: Paths, depth: int) -> Any:
     """The mean signature of a sample: (..., paths, length, channels) gives (..., coordinates)."""
     batch = as_batch(paths)
@@ -66,6 +69,7 @@ def expected_signature(paths: Paths, depth: int) -> Any:
     return namespace(found).mean(found, axis=-2)
 
 
+@traceable
 def prefix_signatures(paths: Paths, depth: int, *, log: Log = None) -> Any:
     """The signature from the start to each point, the first all zero: (..., length, coordinates).
 
@@ -82,6 +86,7 @@ def prefix_signatures(paths: Paths, depth: int, *, log: Log = None) -> Any:
     return by_path(apply(operation, batch.values), batch, counts)
 
 
+@traceable
 def window_signatures(
     paths: Paths, depth: int, window: int, step: int = 1, *, log: Log = None
 ) -> Any:
@@ -105,6 +110,7 @@ def window_signatures(
     return _parts(batch, counts, firsts, firsts + window - 1, integer(depth, "depth"), _basis(log))
 
 
+@traceable
 def interval_signatures(paths: Paths, depth: int, intervals: Any, *, log: Log = None) -> Any:
     """The signature from point i to point j, both included, for each pair (i, j) of `intervals`.
 

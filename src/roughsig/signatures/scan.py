@@ -138,7 +138,7 @@ class Scan(NamedTuple):
     def every_pullback(
         self, total: Array, bars: Array, states: Array, steps: Array, runs: Runs
     ) -> None:
-        """Add to `total` the gradient in the steps, from `bars`, that in the `states` of `every`."""
+        """Add to `total` the gradient in the steps, from that in the `states` of `every`."""
         bars, states, past = plain(bars, steps.dtype), plain(states), firsts(runs.lengths + 1)
         if cut := self._cut(runs):
             runs, join, whole = cut

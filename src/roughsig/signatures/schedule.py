@@ -22,17 +22,18 @@ COLUMN_BYTES = REGISTERS * BYTES
 LETTERS = 4 if BYTES == 64 else 2  # columns of the top level that fit in the registers at once
 
 # The kinds of visit. TOP + n takes n columns of the top level, and CROWN + n their tail as well.
-# DOWN + n and UP + n take a column with n levels above it, or any number if n is 0.
-TOP, CROWN, DOWN, UP = 0, 10, 20, 30
+# DOWN + n and UP + n take a column with n levels above it, or any number if n is 0. FIRST + n
+# is DOWN + n for level 1, whose column spans several letters.
+TOP, CROWN, DOWN, UP, FIRST = 0, 10, 20, 30, 40
 SHORT = 2  # the largest such n
 # A visit is a row of these fields.
 KIND, LETTER, STATE, COUNT, ROWS, TAIL, TAIL_STEP, TAIL_ROW, OWN, OWN_STEP, OWN_ROW = range(11)
 FIELDS = 11
 
 
-def longest_tile(d: int, depth: int, width: int) -> int:
-    """Segments in a tile. Few channels spend longer in the buffers, which must then be smaller."""
-    return 8 if d == 2 else 16 if d <= 4 else 32
+def longest_tile(d: int, depth: int, pullback: bool) -> int:
+    """Segments in a tile: fewer where there are more buffers to keep in the nearest cache."""
+    return 12 if pullback or (d < 4 <= depth) else 32
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ def schedule(
         visits[:, OWN] += letter * length[k]
         return across(visits, k)
 
+    def first(letter: int) -> np.ndarray:
+        visits = breadth(FIRST, 0, letter)
+        visits[:, COUNT] = (d - letter) * width
+        return visits
+
     groups = np.array_split(np.arange(d), -(-d // LETTERS))
     tree = np.concatenate([visit(TOP + len(group), depth - 1, group[0]) for group in groups])
     for k in range(depth - 2, whole - 1, -1):
@@ -101,7 +107,8 @@ def schedule(
     # A partial column spills into the next letter's place in a whole level's buffer. Going down,
     # that letter then overwrites it; going up, in reverse order, that letter has left zeros there.
     low = [(k, letter) for k in range(whole) for letter in range(d)]
-    parts = [*(breadth(DOWN, *pair) for pair in low), across(tree, whole)]
+    parts = [first(letter) for letter in range(0, d if whole else 0, column // width)]
+    parts += [*(breadth(DOWN, *pair) for pair in low[d:]), across(tree, whole)]
     visits = np.concatenate(parts + [breadth(UP, *pair) for pair in low[::-1] if pullback])
     kinds = visits[:, KIND]
     cycles = np.where(kinds < DOWN, 2 * (kinds % CROWN) + 1, 1).sum() + 5 * visits[:, ROWS].sum()

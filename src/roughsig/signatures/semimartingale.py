@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from roughsig._engine.bridge import apply
+from roughsig._engine.bridge import apply, traceable
 from roughsig.algebra.letters import SemimartingaleAlgebra, join_circuit, step_circuit
 from roughsig.paths.gate import Paths, as_batch
 from roughsig.paths.transforms import add_time
@@ -12,6 +12,7 @@ from roughsig.signatures.public import by_path
 from roughsig.signatures.scan import Scan
 
 
+@traceable
 def semimartingale_signature(
     paths: Paths, depth: int, times: Any = None, mode: str = "jump", *, process: bool = False
 ) -> Any:

@@ -1,5 +1,6 @@
 """`horner` applied to columns of words through a tile of segments, traced to machine code."""
 
+import itertools
 import math
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from roughsig._engine.loops import Wide, moved, repeat, switch
 from roughsig._engine.unroll import unrolled
 from roughsig.signatures import schedule as table
 from roughsig.signatures.horner import advance, hand_on, pull, retreat
-from roughsig.signatures.schedule import CROWN, DOWN, LETTERS, REGISTERS, SHORT, TOP, UP
+from roughsig.signatures.schedule import CROWN, DOWN, FIRST, LETTERS, REGISTERS, SHORT, TOP, UP
 
 Column = list[Number]
 
@@ -77,6 +78,10 @@ class _Visit:
         memory = Wide(self.letter)
         return memory[i * self.width] if self.together else memory.number(self.letter[i])
 
+    def zs(self, first: bool) -> Column:
+        """The increment of the first letter of each word of the column."""
+        return self.load(self.letter) if first else [self.z()] * REGISTERS
+
     def _words(self, columns: int) -> list[tuple[Any, Any]]:
         start, count, step = (self.field[k] for k in (table.STATE, table.COUNT, table.OWN_ROW))
         return [(start + i * step + j, count - j) for i in range(columns) for j in self.parts]
@@ -89,11 +94,10 @@ class _Visit:
         for (j, n), number in zip(self._words(len(numbers) // REGISTERS), numbers):
             Wide(state).write(j, n, number)
 
-    def hand_on(self, rows: int, s: Column, z: Number) -> None:
+    def hand_on(self, rows: int, s: Column, zs: Column) -> None:
         def row(weight: Number, _: Column) -> Column:
-            self.store(
-                self.own, [hand_on(a, weight, z, b) for a, b in zip(s, self.load(self.tail))]
-            )
+            triples = zip(s, zs, self.load(self.tail))
+            self.store(self.own, [hand_on(a, weight, z, b) for a, z, b in triples])
             return []
 
         self.rows(rows, row, [])
@@ -125,17 +129,18 @@ def visit_forward(row: Pointer, tile: Any, together: int, state: Pointer, kept: 
         zs = [visit.z(i - visit.field[table.LETTER]) for i in range(letters)]
         return _advance(own, [z], visit.load(visit.tail)) + _advance(s[REGISTERS:], zs, handed)
 
-    def down(rows: int, s: Column) -> Column:
-        z, tails = visit.z(), visit.load(visit.tail)
-        visit.hand_on(rows, s, z)
-        return _advance(s, [z], tails)
+    def down(first: bool, rows: int, s: Column) -> Column:
+        zs, tails = visit.zs(first), visit.load(visit.tail)
+        visit.hand_on(rows, s, zs)
+        return list(map(advance, s, zs, tails))
 
     def run(rule: Any, n: int, columns: int) -> None:
         visit.write(state, visit.segments(-1, partial(rule, n), visit.read(state, columns, kept)))
 
     cases: dict[int, Any] = {TOP + n: partial(run, top, n, n) for n in range(1, LETTERS + 1)}
     cases |= {CROWN + n: partial(run, crown, n, n + 1) for n in range(2, LETTERS + 1)}
-    cases |= {DOWN + n: partial(run, down, n, 1) for n in range(SHORT + 1)}
+    for kind, n in itertools.product((DOWN, FIRST), range(SHORT + 1)):
+        cases[kind + n] = partial(run, partial(down, kind == FIRST), n, 1)
     switch(row[table.KIND], cases)
 
 
@@ -145,10 +150,10 @@ def visit_pullback(row: Pointer, tile: Any, together: int, state: Pointer, back:
     state_bar, z_bar, mirror = back
     visit = _Visit(row, tile, together, z_bar)
 
-    def down(rows: int, after: Column) -> Column:
-        z = visit.z()
-        s = [retreat(a, z, b) for a, b in zip(after, visit.load(visit.tail))]
-        visit.hand_on(rows, s, z)
+    def down(first: bool, rows: int, after: Column) -> Column:
+        zs = visit.zs(first)
+        s = list(map(retreat, after, zs, visit.load(visit.tail)))
+        visit.hand_on(rows, s, zs)
         return s
 
     def top(letters: int) -> None:
@@ -186,6 +191,7 @@ def visit_pullback(row: Pointer, tile: Any, together: int, state: Pointer, back:
         visit.write(memory, visit.segments(1, partial(rule, n), visit.read(memory, 1)))
 
     cases: dict[int, Any] = {TOP + n: partial(top, n) for n in range(1, LETTERS + 1)}
-    cases |= {DOWN + n: partial(run, down, n, state) for n in range(SHORT + 1)}
+    for kind, n in itertools.product((DOWN, FIRST), range(SHORT + 1)):
+        cases[kind + n] = partial(run, partial(down, kind == FIRST), n, state)
     cases |= {UP + n: partial(run, up, n, state_bar) for n in range(SHORT + 1)}
     switch(row[table.KIND], cases)
