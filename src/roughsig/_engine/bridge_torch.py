@@ -4,7 +4,9 @@ The operators make a call opaque to `torch.compile`; the functions give it gradi
 and `torch.func`. Neither defines forward mode or a second derivative, so both raise.
 """
 
+import contextlib
 import dataclasses
+import functools
 import uuid
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,7 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from roughsig._engine.bridge import Operation, gradients, stand_in
+from roughsig._engine.bridge import Operation, gradients, on_device, stand_in
+from roughsig._engine.cuda import Device, DeviceArray
 
 
 @dataclasses.dataclass(eq=False)
@@ -34,25 +37,33 @@ _TRACED: set[_Call] = set()  # A compiled graph holds only the key, so its call 
 
 def apply(operation: Operation, inputs: Sequence[Any]) -> Tensor:
     """`bridge.apply` when some input is a PyTorch tensor."""
-    device = _device([x for x in inputs if isinstance(x, Tensor)])
+    if len(inputs) > 1:
+        _require_one_device([x for x in inputs if isinstance(x, Tensor)])
     differentiated = torch.is_grad_enabled() and any(map(_requires_grad, inputs))
-    if not (differentiated or _transformed() or any(map(_is_subclass, inputs))):
-        return _forward(operation, False, inputs, device)[0]
-    call = _Call(operation)
+    plain = not (_transformed() or any(map(_is_subclass, inputs)))
+    if plain and not differentiated:
+        return _forward(operation, False, inputs)[0]
     tensors = [x if isinstance(x, Tensor) else _copy(x) for x in inputs]
+    if plain:
+        return _Plain.apply(operation, *tensors)
+    call = _Call(operation)
     return _Forward.apply(call.key, differentiated, *tensors)[0]
 
 
-def _device(tensors: Sequence[Tensor]) -> torch.device:
-    """The one device of `tensors`; as in PyTorch, a scalar on the host goes with any."""
-    devices = [x.device for x in tensors if x.ndim or not x.is_cpu] or [tensors[0].device]
+def _device(inputs: Sequence[Any]) -> torch.device | None:
+    """Where results go, unless that is the host."""
+    return next((x.device for x in inputs if isinstance(x, Tensor) and not x.is_cpu), None)
+
+
+def _require_one_device(tensors: Sequence[Tensor]) -> None:
+    """As in PyTorch, a scalar on the host goes with any."""
+    devices = [x.device for x in tensors if x.ndim or not x.is_cpu]
     for device in devices:
         if device != devices[0]:
             raise ValueError(
                 f"the tensors are on different devices, {devices[0]} and {device}; "
                 "move them to one with .to(device)"
             )
-    return devices[0]
 
 
 def _transformed() -> bool:
@@ -76,7 +87,7 @@ def _requires_grad(x: Any) -> bool:
     return inner is not x and _requires_grad(inner)
 
 
-# On the host: the only functions that see values.
+# The only functions that see values.
 
 
 def _copy(x: Any) -> Tensor:
@@ -85,14 +96,47 @@ def _copy(x: Any) -> Tensor:
     return torch.from_numpy(np.array(x, dtype=x.dtype.newbyteorder("="), order="C"))
 
 
-def _array(x: Any) -> Any:
-    return np.asarray(x.numpy(force=True), order="C") if isinstance(x, Tensor) else np.asarray(x)
+@functools.cache
+def _torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+_FLOATS = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_HOST = contextlib.nullcontext()
+
+
+def _gpu(operation: Operation, place: torch.device | None) -> Any:
+    """PyTorch's current stream and its memory, if the operation can run there."""
+    if place is None or place.type != "cuda" or torch.version.hip or not on_device(operation):
+        return _HOST
+
+    def allocate(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, Tensor]:
+        tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=place)
+        return tensor.data_ptr(), tensor
+
+    return Device(place.index, torch._C._cuda_getCurrentRawStream(place.index), allocate)
+
+
+def _array(x: Any, gpu: Device | None) -> Any:
+    if not isinstance(x, Tensor):
+        return np.asarray(x)
+    if gpu and x.is_cuda and x.dtype in _FLOATS:
+        x = x.resolve_neg().contiguous()
+        return DeviceArray(gpu, tuple(x.shape), _FLOATS[x.dtype], x.data_ptr(), x)
+    return np.asarray(x.numpy(force=True), order="C")
 
 
 def _tensors(arrays: Sequence[Any], taken: Sequence[Any]) -> list[Tensor]:
     """Tensors over `arrays`, sharing memory neither with `taken` nor with one another."""
-    tensors, taken = [], list(taken)
-    for array in map(np.asarray, arrays):
+    tensors, taken = [], [x for x in taken if not isinstance(x, DeviceArray)]
+    for array in arrays:
+        if isinstance(array, DeviceArray):  # each has a whole allocation to itself
+            whole = array.owner
+            tensors.append(
+                whole if whole.shape == array.shape else whole.view(array.shape).detach()
+            )
+            continue
+        array = np.asarray(array)
         shared = any(np.may_share_memory(array, other) for other in taken)
         tensors.append(
             _copy(array) if shared or not array.flags.carray else torch.from_numpy(array)
@@ -101,25 +145,38 @@ def _tensors(arrays: Sequence[Any], taken: Sequence[Any]) -> list[Tensor]:
     return tensors
 
 
-def _forward(
-    operation: Operation, differentiated: bool, inputs: Sequence[Any], device: torch.device
-) -> list[Tensor]:
-    arrays = [_array(x) for x in inputs]
-    outputs = operation.forward(*arrays, differentiated=differentiated)
-    result, *residuals = _tensors(outputs if differentiated else outputs[:1], arrays)
-    return [result.to(device), *residuals]
+def _moved(operation: Operation, outputs: list[Tensor], place: torch.device | None) -> list[Tensor]:
+    """The result goes to the inputs' device, and so do residuals of floats that are needed there."""
+    if place is None:
+        return outputs
+    return [
+        x.to(place) if not k or (on_device(operation) and x.is_floating_point()) else x
+        for k, x in enumerate(outputs)
+    ]
+
+
+def _forward(operation: Operation, differentiated: bool, inputs: Sequence[Any]) -> list[Tensor]:
+    with _gpu(operation, place := _device(inputs)) as gpu:
+        arrays = [_array(x, gpu) for x in inputs]
+        outputs = operation.forward(*arrays, differentiated=differentiated)
+    return _moved(operation, _tensors(outputs if differentiated else outputs[:1], arrays), place)
+
+
+def _pullback(operation: Operation, count: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`tensors` are `count` inputs, the outputs and the cotangent."""
+    with _gpu(operation, place := _device(tensors)) as gpu:
+        arrays = [_array(x, gpu) for x in tensors]
+        found = gradients(operation, arrays[-1], tuple(arrays[:count]), tuple(arrays[count:-1]))
+    found = _tensors(found, arrays)
+    return [g.to(x.device) for g, x in zip(found, tensors)] if place else found
 
 
 def _forward_values(key: str, differentiated: bool, inputs: list[Tensor]) -> list[Tensor]:
-    return _forward(_CALLS[key].operation, differentiated, inputs, _device(inputs))
+    return _forward(_CALLS[key].operation, differentiated, inputs)
 
 
 def _pullback_values(key: str, count: int, tensors: list[Tensor]) -> list[Tensor]:
-    """`tensors` are `count` inputs, the outputs and the cotangent."""
-    arrays = [_array(x) for x in tensors]
-    inputs, outputs = tuple(arrays[:count]), tuple(arrays[count:-1])
-    found = gradients(_CALLS[key].operation, arrays[-1], inputs, outputs)
-    return [g.to(x.device) for g, x in zip(_tensors(found, arrays), tensors[:count], strict=True)]
+    return _pullback(_CALLS[key].operation, count, tensors)
 
 
 # While tracing: shapes alone.
@@ -129,11 +186,11 @@ def _forward_shapes(key: str, differentiated: bool, inputs: list[Tensor]) -> lis
     _TRACED.add(_CALLS[key])
     names = [str(x.dtype).removeprefix("torch.") for x in inputs]
     specs = _CALLS[key].operation.outputs(*map(stand_in, [x.shape for x in inputs], names))
-    result, *residuals = (
-        torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device="cpu")
+    outputs = [
+        torch.empty(shape, dtype=_torch_dtype(np.dtype(dtype)), device="cpu")
         for shape, dtype in (specs if differentiated else specs[:1])
-    )
-    return [result.to(_device(inputs)), *residuals]
+    ]
+    return _moved(_CALLS[key].operation, outputs, _device(inputs))
 
 
 def _pullback_shapes(key: str, count: int, tensors: list[Tensor]) -> list[Tensor]:
@@ -160,6 +217,27 @@ def _define(name: str, option: str, values: Callable[..., Any], shapes: Callable
 
 _define("forward", "bool differentiated", _forward_values, _forward_shapes)
 _define("pullback", "int count", _pullback_values, _pullback_shapes)
+
+
+class _Plain(torch.autograd.Function):
+    """Under autograd alone the operators are not needed, and cost more than a small call does."""
+
+    @staticmethod
+    def forward(ctx: Any, operation: Operation, *inputs: Tensor) -> Tensor:
+        outputs = _forward(operation, True, inputs)
+        ctx.operation, ctx.count = operation, len(inputs)
+        ctx.save_for_backward(*inputs, *outputs)
+        return outputs[0]
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = *ctx.saved_tensors, cotangent
+        if torch.is_grad_enabled() or _transformed() or _is_subclass(cotangent):
+            call = _Call(ctx.operation)
+            found = _Pullback.apply(call.key, ctx.count, *tensors)
+        else:
+            found = _pullback(ctx.operation, ctx.count, tensors)
+        return None, *(g if g.is_floating_point() else None for g in found)
 
 
 class _Forward(torch.autograd.Function):

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike
 from roughsig._engine.extras import require_extra
 from roughsig._engine.memory import readable
 
-# Inside a kernel this is `numba.cuda`, which is slow to import and which a cached kernel never needs.
+# Inside a kernel this is `numba.cuda`, which is slow to import. A cached kernel never needs it.
 gpu: Any = None
 
-Allocator = Callable[[int], tuple[int, Any]]  # bytes -> their address, and what keeps them alive
+# From a shape and a dtype: the address of such an array, and what keeps it alive.
+Allocator = Callable[[tuple[int, ...], np.dtype], tuple[int, Any]]
 
 _UNWATCHED_SECONDS = 0.05
 
@@ -43,14 +44,14 @@ def device_index(device: Any) -> int | None:
 
 
 class Device:
-    """One stream of one GPU. Use it inside a `with` block; only `download` waits for it.
+    """One stream of one GPU. Use it inside a `with` block; only downloads wait for it.
 
     Memory comes from `allocate`, so that a framework's own cache can serve, or else from a pool.
     """
 
     def __init__(self, index: int, stream: int = 0, allocate: Allocator | None = None) -> None:
         self.index, self.stream, self.backend = index, stream, _backend(index)
-        self._allocate = allocate or functools.partial(self.backend.allocate, stream)
+        self._allocate = allocate
         self._queued = 0.0
 
     def __enter__(self) -> "Device":
@@ -74,8 +75,11 @@ class Device:
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> "DeviceArray":
         dtype = np.dtype(dtype)
-        size = math.prod(shape) * dtype.itemsize
-        return DeviceArray(self, shape, dtype, *(self._allocate(size) if size else (0, None)))
+        if not (size := math.prod(shape) * dtype.itemsize):
+            return DeviceArray(self, shape, dtype, 0, None)
+        if self._allocate:
+            return DeviceArray(self, shape, dtype, *self._allocate(shape, dtype))
+        return DeviceArray(self, shape, dtype, *self.backend.allocate(self.stream, size))
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> "DeviceArray":
         array = self.empty(shape, dtype)
@@ -107,7 +111,7 @@ class Device:
             self.backend.launch(self.stream, kernel, -(-threads // block), block, args)
 
     def pace(self, seconds: float) -> None:
-        """Note work that has been queued. A long queue is waited for, or Ctrl-C could not stop it."""
+        """Note queued work. A long queue is waited for, or Ctrl-C could not stop it."""
         self._queued += seconds
         if self._queued > _UNWATCHED_SECONDS:
             self.wait()
@@ -139,8 +143,12 @@ class DeviceArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: slice | int) -> "DeviceArray":
+    def __setitem__(self, rows: slice | int, source: Any) -> None:
+        self[rows].assign(source)
+
+    def __getitem__(self, rows: Any) -> "DeviceArray":
         """A view of one row, or of consecutive rows."""
+        rows = rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows
         found, shape = range(self.shape[0])[rows], self.shape[1:]
         size = math.prod(shape) * self.dtype.itemsize
         if isinstance(found, range):

@@ -60,7 +60,7 @@ class Symbol:
     __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", True)
 
     def __neg__(self) -> "Symbol":
-        return self.new(self.builder.fneg(self.value))
+        return self * -1.0  # the GPU's compiler has no instruction for negation
 
     def _address(self, index: Any) -> Any:
         index = self.emit(index, types.intp)

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from roughsig._engine.cuda import DeviceArray
+from roughsig._engine.rules import Rule
 from roughsig.algebra import lyndon
-from roughsig.algebra.circuits import ONE, Builder, Circuit
+from roughsig.algebra.circuits import ONE, Builder
 from roughsig.algebra.tensors import size
 from roughsig.signatures import cuda_sweep
 from roughsig.signatures.cuda_circuits import Staged
@@ -24,10 +25,10 @@ def _levels(slots: np.ndarray, d: int, depth: int) -> list[np.ndarray]:
     return np.split(slots, [size(d, k) for k in range(depth)])
 
 
-def _product(d: int, depth: int) -> Circuit:
+def _product(d: int, depth: int) -> Rule:
     """Chen's product of two signatures that lie end to end."""
-    build = Builder(2 * size(d, depth))
-    a, b = (_levels(half, d, depth) for half in np.split(build.inputs, 2))
+    build = Builder(size(d, depth), size(d, depth))
+    a, b = (_levels(half, d, depth) for half in build.inputs)
     levels = [build.new(a[k], ONE, b[k]) for k in range(1, depth + 1)]
     for k, level in enumerate(levels, 1):
         for i in range(1, k):
@@ -35,11 +36,11 @@ def _product(d: int, depth: int) -> Circuit:
     return build.finish(levels)
 
 
-def _logarithm(d: int, depth: int, basis: str) -> Circuit:
+def _logarithm(d: int, depth: int, basis: str) -> Rule:
     if basis != "tensor":
         return lyndon.conversion(d, depth, "signature", basis)
     build, words = Builder(size(d, depth)), [np.arange(d**k * (k > 0)) for k in range(depth + 1)]
-    return build.finish(lyndon._logarithm(build, _levels(build.inputs, d, depth), d, words))
+    return build.finish(lyndon._logarithm(build, _levels(build.inputs[0], d, depth), d, words))
 
 
 class Runs:

@@ -8,7 +8,8 @@ import numpy as np
 
 from roughsig._engine.compile import compiled
 from roughsig._engine.cuda import Device, DeviceArray, gpu
-from roughsig.algebra.circuits import FIRST, ONE, ZERO, Circuit
+from roughsig._engine.rules import Rule
+from roughsig.algebra.circuits import ZERO
 
 Array = Any  # on the device
 
@@ -28,9 +29,9 @@ def _evaluate(
 ) -> None:
     thread, threads = gpu.threadIdx.x, gpu.blockDim.x
     for k in range(thread, len(constants), threads):
-        memory[int(constants[k, 0])] = constants[k, 1]
+        memory[k] = constants[k]
     for k in range(thread, len(x), threads):
-        memory[FIRST + k] = x[k]
+        memory[len(constants) + k] = x[k]
     gpu.syncthreads()
     for stage in range(len(stages) - 1):
         for k in range(stages[stage] + thread, stages[stage + 1], threads):
@@ -42,19 +43,19 @@ def _evaluate(
 
 
 def _forward(
-    x: Array, stages: Array, sums: Array, terms: Array, constants: Array, taps: Array,
+    x: Array, stages: Array, sums: Array, terms: Array, constants: Array,
     scratch: Array, out: Array, fault: Array,
 ) -> None:  # fmt: skip
     row, memory = gpu.blockIdx.x, scratch[gpu.blockIdx.x]
     _evaluate(memory, x[row], stages, sums, terms, constants)
-    for k in range(gpu.threadIdx.x, len(taps), gpu.blockDim.x):
-        out[row, k] = number = memory[taps[k]]
+    for k in range(gpu.threadIdx.x, out.shape[1], gpu.blockDim.x):
+        out[row, k] = number = memory[len(memory) - out.shape[1] + k]
         if number - number != 0:
             fault[0] = 1
 
 
 def _pullback(
-    x: Array, stages: Array, sums: Array, terms: Array, constants: Array, taps: Array,
+    x: Array, stages: Array, sums: Array, terms: Array, constants: Array,
     scratch: Array, out: Array, cotangent: Array,
 ) -> None:  # fmt: skip
     row, thread, threads, slots = (
@@ -65,11 +66,9 @@ def _pullback(
     )
     memory, bar = scratch[row, :slots], scratch[row, slots:]
     for k in range(thread, slots, threads):
-        bar[k] = 0.0
+        column = k - slots + cotangent.shape[1]
+        bar[k] = cotangent[row, column] if column >= 0 else 0.0
     _evaluate(memory, x[row], stages, sums, terms, constants)
-    for k in range(thread, len(taps), threads):
-        gpu.atomic.add(bar, taps[k], cotangent[row, k])
-    gpu.syncthreads()
     for stage in range(len(stages) - 2, -1, -1):
         for k in range(stages[stage] + thread, stages[stage + 1], threads):
             total = bar[sums[0, k]]
@@ -78,39 +77,37 @@ def _pullback(
             for term in range(sums[2, k], sums[2, k + 1]):
                 b, c = terms[0, term], terms[1, term]
                 gpu.atomic.add(bar, c, total * memory[b])
-                if terms[2, term]:
+                if b >= len(constants):
                     gpu.atomic.add(bar, b, total * memory[c])
         gpu.syncthreads()
     for k in range(thread, x.shape[1], threads):
-        out[row, k] = bar[FIRST + k]
+        out[row, k] = bar[len(constants) + k]
 
 
-def _tables(circuit: Circuit) -> list[np.ndarray]:
-    """Where each stage's sums begin; their slots, first terms and products; those products'
-    factors, and whether the first varies; the constants; and the outputs' slots."""
-    stages = np.zeros(circuit.slots, np.int64)
-    _find_stages(circuit.program, stages)
-    to = circuit.program[:, 0]
-    to, a, b, c = circuit.program[np.lexsort((to, stages[to]))].T
-    starts = np.flatnonzero(np.diff(to.astype(np.int64), prepend=-1))
+def _tables(circuit: Rule) -> list[np.ndarray]:
+    """Where each stage's sums begin; each sum's slot, first term and first product; the factors of
+    the products; and the constants."""
+    program, stages = circuit.table.reshape(-1, 4)[1:], np.zeros(circuit.slots, np.int64)
+    _find_stages(program, stages)
+    to = program[:, 0]
+    to, a, b, c = program[np.lexsort((to, stages[to]))].T
+    starts = np.flatnonzero(np.diff(to, prepend=-1))
     sums = np.zeros((3, len(starts) + 1), np.uint32)
     sums[:, :-1], sums[2, -1] = (to[starts], a[starts], starts), len(to)
     bounds = np.searchsorted(stages[to[starts]], np.arange(1, stages.max() + 2))
-    terms = np.array([b, c, ~np.isin(b, [ONE, *circuit.constant_slots])], np.uint32)
-    constants = np.column_stack([circuit.constant_slots, circuit.constants])
-    return [bounds, sums, terms, constants, circuit.taps]
+    return [bounds, sums, np.array([b, c], np.uint32), circuit.constants]
 
 
 @functools.cache
-def _resident(_: int, make: Callable[..., Circuit], *settings: Any) -> dict[str, Any]:
+def _resident(_: int, make: Callable[..., Rule], *settings: Any) -> dict[str, Any]:
     """What stays on one GPU for one circuit."""
     return {"circuit": make(*settings)}
 
 
 class Staged:
-    """The circuit `make(*settings)`, which has no state, on a device."""
+    """The circuit `make(*settings)` on a device."""
 
-    def __init__(self, device: Device, make: Callable[..., Circuit], *settings: Any) -> None:
+    def __init__(self, device: Device, make: Callable[..., Rule], *settings: Any) -> None:
         kept = _resident(device.index, make, *settings)
         self.device, self.circuit = device, kept["circuit"]
         if "tables" not in kept:
@@ -128,12 +125,12 @@ class Staged:
             rows = slice(first, first + chunk)
             arguments = x[rows], *self.tables, scratch, out[rows], last(rows)
             device.launch(kernel, len(x[rows]) * block, block, *arguments)
-            device.pace(chunk * len(self.circuit.program) * 1e-11)
+            device.pace(chunk * len(self.circuit.table) * 3e-12)
         return out
 
     def __call__(self, x: DeviceArray, fault: DeviceArray) -> DeviceArray:
         """The outputs for each row. If one is not finite, `fault[0]` is set."""
-        return self._run(_forward, self.circuit.slots, x, self.circuit.outputs, lambda _: fault)
+        return self._run(_forward, self.circuit.slots, x, self.circuit.output, lambda _: fault)
 
     def pullback(self, cotangent: DeviceArray, x: DeviceArray) -> DeviceArray:
         return self._run(_pullback, 2 * self.circuit.slots, x, x.shape[1], cotangent.__getitem__)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.cuda import DeviceArray
+from roughsig._engine.cuda_rows import transposed
 from roughsig.kernels.cells import levels, scalar, tensor
-from roughsig.kernels.cuda import rows, sources, sweep
+from roughsig.kernels.cuda import sources, sweep
 from roughsig.kernels.cuda.tiles import QUAD, Wave
 from roughsig.kernels.schedule import Lifted, Solved
 from roughsig.kernels.sources import Differences
@@ -43,7 +44,7 @@ def _even(total: int, most: int, multiple: int = 1) -> int:
     return -(-total // (-(-total // max(most, 1)) * multiple)) * multiple
 
 
-class _Job:
+class Job:
     """Some pairs of one `Lifted` under one rule."""
 
     def __init__(self, lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray) -> None:
@@ -67,7 +68,7 @@ class _Job:
         self.pairs, self.offsets, self.weights, self.numbers, self.readout = device.upload_all(
             table, lifted.offsets, np.array(weights), np.array(numbers, float), readout
         )
-        self.steps = rows.transposed(lifted.steps)
+        self.steps = transposed(lifted.steps)
 
     def run(self, border: float, out: DeviceArray, diagonal: DeviceArray) -> None:
         for group in self.groups:
@@ -85,7 +86,7 @@ class _Job:
                     tiling.forward(wave, 1.0, nothing, nothing.reshape(0))
                 for wave in tiling.waves(first, count, range(tiling.diagonals)[::-1]):
                     tiling.backward(wave, seeds, gradient)
-        return rows.transposed(gradient)
+        return transposed(gradient)
 
 
 def _groups(
@@ -107,7 +108,7 @@ class _Tiling:
     """Pairs of like shape, and the memory that their launches share."""
 
     def __init__(
-        self, job: _Job, first: int, end: int, all_rows: int, all_columns: int, backward: bool
+        self, job: Job, first: int, end: int, all_rows: int, all_columns: int, backward: bool
     ) -> None:
         self.job, self.first, self.end, device, sizes = job, first, end, job.device, job.sizes
         widest = max(all_columns, min(-(-all_rows // job.depth), LANES) * job.owned)
@@ -189,7 +190,7 @@ class _Tiling:
 
 def solve_there(lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray) -> DeviceArray:
     """For each pair, its mantissas and then their exponent, left on the device."""
-    job = _Job(lifted, rule, i, j)
+    job = Job(lifted, rule, i, j)
     out = job.device.empty((len(i), len(job.readout) + 1))
     job.run(1.0, out, job.device.empty((0,)))
     return out
@@ -199,7 +200,7 @@ def solve(
     lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray, border: float = 1.0, watch: bool = False
 ) -> Solved:  # fmt: skip
     """As `kernels.schedule.solve`, for steps on a device."""
-    job = _Job(lifted, rule, i, j)
+    job = Job(lifted, rule, i, j)
     width = len(job.readout) + 2
     size = len(i) * width
     memory = job.device.zeros((size + len(lifted.steps) * watch,))
@@ -215,5 +216,5 @@ def solve_pullback(
     lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray, seeds: Any
 ) -> DeviceArray:
     """As `kernels.schedule.solve_pullback`. The seeds may be on the device, and the gradient is."""
-    job = _Job(lifted, rule, i, j)
+    job = Job(lifted, rule, i, j)
     return job.pull(job.device.upload(seeds))
