@@ -24,15 +24,18 @@ def checked_basis(basis: Any, name: str = "basis") -> str:
     return basis
 
 
-def require_words(rows: int, channels: int, depth: int, itemsize: float = 8) -> None:
-    """Refuse at once signatures that cannot fit in memory, however absurd the depth."""
+def require_words(rows: int, channels: int, depth: int, itemsize: int = 8, tables: int = 0) -> None:
+    """Refuse at once signatures that cannot fit in memory, however absurd the depth.
+
+    Each word takes `itemsize` bytes in each row, and once `tables` bytes more.
+    """
     digits = depth * math.log10(max(channels, 1))
     if digits < 6 and depth < 100 and rows * 10**digits < 1e6:
         return
     length = tensors.size(channels, depth) if digits < 300 else 10**300
     shown = f"{length:,}" if digits < 18 else f"10^{digits:.0f}"
     require(
-        max(rows, 1) * length * int(itemsize) + 8192 * depth**2,
+        (max(rows, 1) * itemsize + tables) * length + 8192 * depth**2,
         f"{rows:,} x {shown} signature coordinates ({channels:,} channels at depth {depth:,})",
         "lower the depth, or ask `signature` for chosen words",
     )

@@ -24,7 +24,7 @@ Array = np.ndarray
 _ROUND = 3e8  # cycles after which a run hands back control, to let Ctrl-C in
 # How many pieces the longest run may be cut into: not the thread count, which must not show.
 _CUTS = 1, 2, 3, 4, 5, 8, 16, 32, 64
-_FEW = 64  # more runs than this are cut only if one is much longer than the rest
+_FEW = 256  # runs whose plan is remembered, since making it can take longer than they do
 _WORKSPACE = 1 << 21  # numbers that their signatures may take
 _SHARED = 1 << 14  # the largest signature that shares a register with others and stays in cache
 
@@ -58,9 +58,9 @@ def signatures(
     if values.shape[1] > channels:
         scan = _block_scan(channels, depth, values.shape[1])
         return scan.last(values, Runs(stops - 1, stops - starts))
-    job, whole = _plan(values, Runs(starts, stops - starts), depth, points)
-    rows = job.forward(depth)
-    return rows if whole is None else product_scan(channels, depth).last(rows, whole)
+    job = _plan(starts, stops, channels, depth, values.dtype, points)
+    rows = job.forward(values, depth)
+    return rows if job.whole is None else product_scan(channels, depth).last(rows, job.whole)
 
 
 def pullback(
@@ -73,18 +73,20 @@ def pullback(
         scan = _block_scan(channels, depth, values.shape[1])
         scan.last_pullback(out, cotangent, values, Runs(stops - 1, stops - starts))
         return out
-    job, whole = _plan(values, Runs(starts, stops - starts), depth, points)
-    if whole is None and result is not None:
+    job = _plan(starts, stops, channels, depth, values.dtype, points)
+    if job.whole is None and result is not None:
         lower = np.array(result[:, :below], order="C")
-    else:  # the top level of a factor is in no gradient
-        lower = job.forward(depth - 1) if below else np.empty((len(job.runs), 0), values.dtype)
-    if whole is None:
+    elif below:  # the top level of a factor is in no gradient
+        lower = job.forward(values, depth - 1)
+    else:
+        lower = np.empty((len(job.runs), 0), values.dtype)
+    if job.whole is None:
         bars = np.array(cotangent, values.dtype, order="C")
     else:
         rows, bars = np.zeros((2, len(lower), cotangent.shape[1]), values.dtype)
         rows[:, :below] = lower
-        product_scan(channels, depth).last_pullback(bars, cotangent, rows, whole)
-    job.sweep([out, bars, lower], depth, True)
+        product_scan(channels, depth).last_pullback(bars, cotangent, rows, job.whole)
+    job.sweep([out, bars, lower], values, depth, True)
     return in_points(out) if points else out
 
 
@@ -113,20 +115,20 @@ def _block_scan(d: int, depth: int, width: int) -> Scan:
 class _Job(NamedTuple):
     """Runs of straight segments, as the compiled sweep takes them, `width` at once."""
 
-    values: Array
     points: bool
     runs: Array
     width: int
     total: int
     longest: int
+    whole: Runs | None  # if the runs are pieces, each of the given runs as a run of them
 
-    def forward(self, depth: int) -> Array:
-        out = np.empty((len(self.runs), size(self.values.shape[1], depth)), self.values.dtype)
-        self.sweep([out], depth, False)
+    def forward(self, values: Array, depth: int) -> Array:
+        out = np.empty((len(self.runs), size(values.shape[1], depth)), values.dtype)
+        self.sweep([out], values, depth, False)
         return out
 
-    def sweep(self, arrays: list[Array], depth: int, back: bool) -> None:
-        values, runs, width = self.values, self.runs, self.width
+    def sweep(self, arrays: list[Array], values: Array, depth: int, back: bool) -> None:
+        runs, width = self.runs, self.width
         bits = min(max(self.longest - 1, 0).bit_length(), 8)
         sweep, plan, cycles = _program(
             values.shape[1], depth, width, values.dtype, bits, back, self.points
@@ -147,24 +149,35 @@ class _Job(NamedTuple):
             threads.run(lambda task: sweep(*arrays, values, *task), tasks, spent[-1] * CYCLE)
 
 
-def _plan(values: Array, runs: Runs, depth: int, points: bool) -> tuple[_Job, Runs | None]:
-    """The job; and, if runs were cut to fill lanes and threads, each as a run of its pieces."""
-    count, shape, whole = len(runs.starts), (values.shape[1], depth, values.dtype), None
-    if count > _FEW:
-        total, longest = int(runs.lengths.sum()), int(runs.lengths.max())
-        lengths = tuple(runs.lengths.tolist()) if 16 * longest > total else ()
-    else:
-        lengths = tuple(runs.lengths.tolist())
-        total, longest = sum(lengths), max(lengths, default=0)
-    if lengths and (piece := _piece(lengths, *shape)) < longest:
+def _plan(starts: Array, stops: Array, *settings: Any) -> _Job:
+    if len(starts) > _FEW:
+        return _new_plan(starts, stops, *settings)
+    return _known_plan(starts.tobytes(), starts.dtype, stops.tobytes(), stops.dtype, settings)
+
+
+@functools.lru_cache(64)
+def _known_plan(
+    starts: bytes, first: np.dtype, stops: bytes, last: np.dtype, settings: Any
+) -> _Job:
+    return _new_plan(np.frombuffer(starts, first), np.frombuffer(stops, last), *settings)
+
+
+def _new_plan(
+    starts: Array, stops: Array, d: int, depth: int, dtype: np.dtype, points: bool
+) -> _Job:
+    """A few long runs are cut into pieces, to fill the lanes and the threads."""
+    runs, shape, whole = Runs(starts, stops - starts), (d, depth, dtype), None
+    total, longest = int(runs.lengths.sum()), int(runs.lengths.max(initial=0))
+    worth = 32 * longest > total > 32 and total * (size(d, depth) + 100) > 3e5
+    if worth and (piece := _piece(runs.lengths, *shape)) < longest:
         runs, whole = runs.cut(piece)
-        count, longest = len(runs.starts), int(runs.lengths.max())
+        longest = int(runs.lengths.max())
+    count = len(runs.starts)
     width = _cheapest(count, total, longest, *shape)[1] if count > 1 else 1
     rows = table(runs.lengths, runs.starts, np.arange(count), even=total == count * longest)
-    return _Job(values, points, rows, width, total, longest), whole
+    return _Job(points, rows, width, total, longest, whole)
 
 
-@functools.lru_cache(256)
 def _cheapest(
     count: int, total: int, longest: int, d: int, depth: int, dtype: np.dtype
 ) -> tuple[float, int]:
@@ -180,12 +193,11 @@ def _cheapest(
     return min(options)
 
 
-@functools.lru_cache(16)
-def _piece(lengths: tuple[int, ...], d: int, depth: int, dtype: np.dtype) -> int:
+def _piece(lengths: Array, d: int, depth: int, dtype: np.dtype) -> int:
     """The length of piece at which these runs are quickest."""
-    total, longest, length, options = sum(lengths), max(*lengths, 1), size(d, depth), []
+    total, longest, length, options = int(lengths.sum()), int(lengths.max()), size(d, depth), []
     for piece in {-(-longest // cuts) for cuts in _CUTS}:
-        count = sum(max(1, -(-n // piece)) for n in lengths)
+        count = int(np.maximum(1, -(-lengths // piece)).sum())
         joins = count - len(lengths)
         if joins <= max(1, _WORKSPACE // length):
             joining = joins and 2e5 + count * (depth * length + 500)

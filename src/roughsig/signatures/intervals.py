@@ -36,7 +36,9 @@ def disjoint(starts: Array, stops: Array) -> bool:
 
 def worth_sharing(starts: Array, stops: Array, rows: int, rough: bool) -> bool:
     """Whether `Intervals` is quicker than taking each interval by itself."""
-    count, total = len(starts), int((stops - starts).sum())
+    if (count := len(starts)) * rows < 1000:
+        return False
+    total = int((stops - starts).sum())
     if rough:
         return total > 2 * count + 1.5 * rows
     return total > 14 * count + rows + 12 * min(rows, 6 * count)

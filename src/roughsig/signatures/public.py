@@ -97,17 +97,19 @@ def window_signatures(
     """
     batch, window, step = as_batch(paths), integer(window, "window"), integer(step, "step")
     points = _points(batch)
-    if len(batch) and points.min() < window:
+    if not len(batch):
+        window = 1
+    sizes = points.tolist() or [1]
+    if min(sizes) < window:
         raise ValueError(
             f"window is {window} points, but {batch.label(int(points.argmin()))} has only "
-            f"{points.min()}; the layout is (..., length, channels)"
+            f"{min(sizes)}; the layout is (..., length, channels)"
         )
-    if not len(batch):
-        window = step = 1
-    step = min(step, int(points.max(initial=1)))
-    counts = (points - window) // step + 1
+    step = min(step, max(sizes))
+    counts = (points - (window - step)) // step
     firsts = counted(counts) * step
-    return _parts(batch, counts, firsts, firsts + window - 1, integer(depth, "depth"), _basis(log))
+    lasts = firsts + (window - 1)
+    return _parts(batch, counts, firsts, lasts, integer(depth, "depth"), _basis(log))
 
 
 @traceable
@@ -166,10 +168,7 @@ def _points(batch: Batch) -> Array:
 def _whole(batch: Batch, depth: Any, basis: str | None) -> Any:
     depth, offsets = integer(depth, "depth"), batch.offsets
     # A basis of Lyndon words also needs tables, of some tens of bytes a word.
-    rows = len(batch) + 8 * (basis is not None)
-    require_words(
-        len(batch), batch.channels, depth, batch.dtype.itemsize * rows / max(len(batch), 1)
-    )
+    require_words(len(batch), batch.channels, depth, batch.dtype.itemsize, 64 * bool(basis))
     stops = offsets[1:] if batch.degree else offsets[1:] - 1
     found = apply(
         OverIntervals(batch.layout(), offsets[:-1], stops, depth, basis, True), batch.values
@@ -182,7 +181,7 @@ def _parts(
     each: int | None = None,
 ) -> Any:  # fmt: skip
     require_words(len(firsts), batch.channels, depth, batch.dtype.itemsize)
-    origins = np.repeat(batch.offsets[:-1], counts)
+    origins = batch.offsets[:-1].repeat(counts)
     operation = OverIntervals(batch.layout(), origins + firsts, origins + lasts, depth, basis)
     return by_path(apply(operation, batch.values), batch, counts, each)
 

@@ -47,7 +47,10 @@ def firsts(counts: Array) -> Array:
 
 def counted(counts: Array) -> Array:
     """0..n-1 for each count n, end to end."""
-    return np.arange(counts.sum()) - np.repeat(firsts(counts), counts)
+    if len(counts) == 1:
+        return np.arange(counts[0])
+    starts = firsts(counts).repeat(counts)
+    return np.arange(len(starts)) - starts
 
 
 def table(lengths: Array, *rows: Array, even: bool = False) -> Array:
