@@ -23,7 +23,7 @@ Array = np.ndarray
 
 _ROUND = 3e8  # cycles after which a run hands back control, to let Ctrl-C in
 # How many pieces the longest run may be cut into: not the thread count, which must not show.
-_CUTS = 1, 2, 3, 4, 5, 8, 16, 32, 64
+_CUTS = np.array([1, 2, 3, 4, 5, 8, 16, 32, 64])
 _FEW = 256  # runs whose plan is remembered, since making it can take longer than they do
 _WORKSPACE = 1 << 21  # numbers that their signatures may take
 _SHARED = 1 << 14  # the largest signature that shares a register with others and stays in cache
@@ -168,7 +168,7 @@ def _new_plan(
     """A few long runs are cut into pieces, to fill the lanes and the threads."""
     runs, shape, whole = Runs(starts, stops - starts), (d, depth, dtype), None
     total, longest = int(runs.lengths.sum()), int(runs.lengths.max(initial=0))
-    worth = 32 * longest > total > 32 and total * (size(d, depth) + 100) > 3e5
+    worth = 32 * longest > total > 32 and total * (size(d, depth) + 100) > 8e4
     if worth and (piece := _piece(runs.lengths, *shape)) < longest:
         runs, whole = runs.cut(piece)
         longest = int(runs.lengths.max())
@@ -196,11 +196,12 @@ def _cheapest(
 def _piece(lengths: Array, d: int, depth: int, dtype: np.dtype) -> int:
     """The length of piece at which these runs are quickest."""
     total, longest, length, options = int(lengths.sum()), int(lengths.max()), size(d, depth), []
-    for piece in {-(-longest // cuts) for cuts in _CUTS}:
-        count = int(np.maximum(1, -(-lengths // piece)).sum())
+    pieces = -(-longest // _CUTS)
+    counts = np.maximum(1, -(-lengths // pieces[:, None])).sum(axis=1)
+    for piece, count in zip(pieces.tolist(), counts.tolist()):
         joins = count - len(lengths)
         if joins <= max(1, _WORKSPACE // length):
-            joining = joins and 2e5 + count * (depth * length + 500)
+            joining = joins and 4e4 + count * (depth * length + 300)
             options.append((_cheapest(count, total, piece, d, depth, dtype)[0] + joining, piece))
     return min(options)[1]
 
@@ -210,15 +211,19 @@ def _cycles(d: int, depth: int, width: int, dtype: np.dtype) -> float:
     return schedule(d, depth, width, dtype, longest_tile(d, depth, False), False).cycles + 4 * d
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(32)
 def _program(
     d: int, depth: int, width: int, dtype: np.dtype, bits: int, back: bool, points: bool
 ) -> tuple[Callable[..., Any], Array, float]:
     """For runs of up to 2^bits segments: a sweep, its plan and the cycles that a segment takes."""
     tile, register = min(longest_tile(d, depth, back), 1 << bits), lanes(dtype)
     order = schedule(d, depth, width, dtype, tile, back)
-    z, state = (tile * d + register) * register, (size(d, depth) + width) * width * (width > 1)
-    places = np.cumsum([order.buffers, z, state, z * back, state * back, order.buffers * back])
+    # Z, STATE, Z_BAR and BAR, each with room to read a square of numbers past its end.
+    z, state = tile * d, size(d, depth) * (width > 1)
+    parts = -(-z * width // register), state, z * back, state * back
+    places = np.cumsum(
+        [order.buffers, *((n + register) * register for n in parts), order.buffers * back]
+    )
     head = [gatherer(dtype, width, points), gatherer(dtype, width, False), scatterer(dtype, width)]
     head += [width, depth, tile]
     plan = np.concatenate([head, places, order.visits.ravel()])

@@ -81,18 +81,38 @@ class Scan(NamedTuple):
         self._forward(steps, runs, out, np.arange(len(out)), LAST)
         return out
 
-    def every(self, steps: Array, runs: Runs) -> Array:
-        """For each run, a row of zeros and then the state after each step."""
-        ends = (runs.lengths + 1).cumsum()
-        out = np.empty((ends[-1], self.step.output), steps.dtype)
+    def every(self, steps: Array, runs: Runs, finish: Rule | None = None) -> Array:
+        """For each run, a row of zeros and then the state after each step.
+
+        Or else what `finish` makes of each state, of which only a few are then kept at once.
+        """
+        ends, length = (runs.lengths + 1).cumsum(), self.step.output
+        if finish and (self.join is None or ends[-1] * length <= 4 * _HISTORY):
+            return finish(self.every(steps, runs))
+        out = np.empty((ends[-1], (finish or self.step).output), steps.dtype)
         into = ends - runs.lengths
         out[into - 1] = 0
-        if cut := self._cut(runs):
-            pieces, join, whole = cut
-            initial, before, into = self._entries(steps, pieces, join, whole)
-            self._forward(steps, pieces, out, into, WRITE, initial, before)
-        else:
+        cut = self._cut(runs, max(_HISTORY // (8 * length), 32) if finish else None)
+        if not cut:
             self._forward(steps, runs, out, into, WRITE)
+            return out
+        pieces, join, whole = cut
+        between = join.every(self._uncut().last(steps, pieces), whole)
+        before, into = _entries(pieces, whole)
+        if not finish:
+            self._forward(steps, pieces, out, into + 1, WRITE, between, before)
+            return out
+
+        def work(some: slice) -> None:
+            part = Runs(pieces.starts[some], pieces.lengths[some])
+            rows = Runs(into[some] + 1, part.lengths).rows()
+            states = np.empty((len(rows), length), steps.dtype)
+            self._forward(steps, part, states, firsts(part.lengths), WRITE, between, before[some])
+            out[rows] = finish(states)
+
+        chunk = 16 * max(1, _HISTORY // (16 * length * int(pieces.lengths.max() + 1)))
+        tasks = [slice(first, first + chunk) for first in range(0, len(into), chunk)]
+        threads.run(work, tasks, len(out) * length * 2e-9)
         return out
 
     def last_pullback(self, total: Array, bars: Array, steps: Array, runs: Runs) -> None:
@@ -145,7 +165,7 @@ class Scan(NamedTuple):
         bars, states, past = plain(bars, steps.dtype), plain(states), firsts(runs.lengths + 1)
         if cut := self._cut(runs):
             runs, join, whole = cut
-            past = firsts(runs.lengths) + np.repeat(np.arange(len(past)), whole.lengths)
+            before, past = _entries(runs, whole)
         carried = np.zeros((len(past), self.step.output), steps.dtype)
         out = np.empty((runs.lengths.sum(), steps.shape[1]), steps.dtype)
         index = np.arange(len(past))
@@ -155,31 +175,29 @@ class Scan(NamedTuple):
             finals = self._uncut().last(steps, runs)
             joined, final_bars = join.every(finals, whole), np.zeros_like(finals)
             joined_bars = np.zeros_like(joined)
-            joined_bars[index + np.repeat(np.arange(len(whole.lengths)), whole.lengths)] = carried
+            joined_bars[before] = carried
             join.every_pullback(final_bars, joined_bars, joined, finals, whole)
             self._uncut().last_pullback(total, final_bars, steps, runs)
 
     def _uncut(self) -> "Scan":
         return Scan(self.step, None, self.stride)
 
-    def _cut(self, runs: Runs) -> tuple[Runs, "Scan", Runs] | None:
-        """Pieces, the scan that joins them and its runs; or None if the lanes are full enough."""
-        if self.join is None or self.step.gain > 4 or len(runs.lengths) >= 4 * _PIECES:
+    def _cut(self, runs: Runs, longest: int | None = None) -> tuple[Runs, "Scan", Runs] | None:
+        """Pieces, the scan that joins them and its runs.
+
+        Unless told the `longest` piece, it cuts only if that fills the lanes.
+        """
+        if self.join is None:
             return None
-        lengths = runs.lengths.tolist()
-        longest = max(sum(lengths) // _PIECES + 1, 24)
-        if sum(lengths) * self.step.cycles < 5e5 or max(lengths) <= 6 * longest:
-            return None
+        if longest is None:
+            if self.step.gain > 4 or len(runs.lengths) >= 4 * _PIECES:
+                return None
+            lengths = runs.lengths.tolist()
+            longest = max(sum(lengths) // _PIECES + 1, 24)
+            if sum(lengths) * self.step.cycles < 5e5 or max(lengths) <= 6 * longest:
+                return None
         pieces, whole = runs.cut(longest, self.stride)
         return pieces, Scan(self.join()), whole
-
-    def _entries(
-        self, steps: Array, pieces: Runs, join: "Scan", whole: Runs
-    ) -> tuple[Array, Array, Array]:
-        """States between the pieces; the row of each one's first; and where `every` puts it."""
-        run = np.repeat(np.arange(len(whole.lengths)), whole.lengths)
-        between = join.every(self._uncut().last(steps, pieces), whole)
-        return between, np.arange(len(run)) + run, firsts(pieces.lengths) + run + 1
 
     def _forward(
         self, steps: Array, runs: Runs, out: Array, into: Array, when: int,
@@ -218,6 +236,12 @@ class Scan(NamedTuple):
         ports, arrays, rows = zip(*wiring)
         carry = Carry(mirror + after, mirror + state, rule.output, extra)
         drive(rule, True, ports, list(arrays), table(runs.lengths, *rows), carry, width)
+
+
+def _entries(pieces: Runs, whole: Runs) -> tuple[Array, Array]:
+    """The row of each piece's first state: in `every` over pieces, and in `every` over steps."""
+    run = np.arange(len(whole.lengths)).repeat(whole.lengths)
+    return np.arange(len(run)) + run, firsts(pieces.lengths) + run
 
 
 @functools.lru_cache(64)

@@ -9,7 +9,6 @@ The first levels are too narrow to fill columns, so they are buffered whole. Fro
 column's tree is walked depth first, which keeps its buffers in the nearest cache.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,7 +42,6 @@ class Schedule:
     cycles: float  # for one segment
 
 
-@functools.lru_cache(64)
 def schedule(
     d: int, depth: int, width: int, dtype: np.dtype, tile: int, pullback: bool
 ) -> Schedule:
@@ -112,4 +110,4 @@ def schedule(
     visits = np.concatenate(parts + [breadth(UP, *pair) for pair in low[::-1] if pullback])
     kinds = visits[:, KIND]
     cycles = np.where(kinds < DOWN, 2 * (kinds % CROWN) + 1, 1).sum() + 5 * visits[:, ROWS].sum()
-    return Schedule(visits.astype(np.int64), end, float(cycles))
+    return Schedule(visits, end, float(cycles))
