@@ -15,7 +15,7 @@ import roughsig as rs
 from roughsig.cli.options import positive
 from roughsig.cli.report import Report
 
-_COMMANDS = ("gram", "features", "classify", "anomalies", "convergence")
+_COMMANDS = ("gram", "features", "classify", "compare", "anomalies", "convergence")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,12 +40,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("roughsig: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, TypeError, ArithmeticError, OSError, ImportError, MemoryError) as error:
         print(f"roughsig {args.command}: error: {_explained(error)}", file=sys.stderr)
         return 1
+    finally:
+        _release_output()
     return 0
+
+
+def _release_output() -> None:
+    """If what was printed cannot be written, Python must not try again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _explained(error: Exception) -> str:

@@ -67,7 +67,8 @@ def run(args: argparse.Namespace, report: Report) -> None:
     header = ["rank", *table]
     rows = [[rank, *(column[i] for column in table.values())] for rank, i in enumerate(order, 1)]
     events = _apart(data, order, args.top)
-    report.table(header, ([*map(str, rows[r][:-1]), f"{rows[r][-1]:.3f}"] for r in events))
+    lines = ([n, *rows[r][1:-1], f"{rows[r][-1]:.3f}"] for n, r in enumerate(events, 1))
+    report.table(["event", *table], lines)
     if report.as_json:
         report.fields["windows"] = [dict(zip(header, row)) for row in rows]
     if args.output is not None:

@@ -75,7 +75,7 @@ def run(args: argparse.Namespace, report: Report) -> None:
         _confusion(args, report, np.union1d(model.classes_, truth), truth, predicted)
         table["true"] = truth.tolist()
     elif args.output is None:
-        report.table(list(table), ([str(cell) for cell in row] for row in zip(*table.values())))
+        report.table(list(table), zip(*table.values()))
     if args.output is not None:
         table |= {f"p({name})": p.tolist() for name, p in zip(model.classes_, chances.T)}
         write_table(args.output, list(table), zip(*table.values()))
@@ -125,7 +125,7 @@ def _confusion(
     np.add.at(counts, (np.searchsorted(classes, truth), np.searchsorted(classes, predicted)), 1)
     report.fields.update(classes=classes, confusion=counts)
     header = ["true \\ predicted", *map(str, classes)]
-    rows = [[name, *map(str, row)] for name, row in zip(header[1:], counts)]
+    rows = [[name, *row] for name, row in zip(header[1:], counts)]
     if len(classes) <= _MOST_PRINTED:
         report.table(header, rows)
     if args.confusion is not None:

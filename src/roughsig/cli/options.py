@@ -101,8 +101,8 @@ def read(args: argparse.Namespace, file: Path, like: PathSet | None = None) -> P
             f"{file} has {count(len(data.channels), 'channel')} ({listed(data.channels)}), but "
             f"the other file has {len(like.channels)} ({listed(like.channels)})"
         )
-    if data.channels == like.channels:
-        return data
+    if set(data.channels) == set(like.channels):
+        return data.select(like.channels)
     return data.noting("one file has no column names, so channels are matched by position")
 
 

@@ -38,9 +38,9 @@ class Report:
     def wrote(self, file: Path) -> None:
         self.say("Wrote", str(file), wrote=[*self.fields.get("wrote", []), file])
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         """Aligned columns, for people only."""
-        lines = [header, *rows]
+        lines = [header, *(list(map(str, row)) for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines)]
         self._print("")
         for line in lines:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import errno
 import itertools
 import re
 import shutil
@@ -150,6 +151,16 @@ def open_table(file: Path, *, decimal: str | None, dates: str | None) -> Iterato
             yield table
         except duckdb.Error as error:
             raise ValueError(_explained(str(error), table)) from None
+        except RuntimeError as error:  # This is how DuckDB passes on a Ctrl-C.
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                database.interrupt()
+                raise error.__cause__ from None
+            raise
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                raise
+            reason = f"{error.strerror}, for a plain copy of {file.name}; set TMPDIR elsewhere"
+            raise OSError(error.errno, reason, tempfile.gettempdir()) from None
 
 
 def _pattern(file: Path) -> str:

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ def atomically(file: Path) -> Iterator[Path]:
 
 def write_array(file: Path, array: np.ndarray) -> None:
     with atomically(file) as draft, draft.open("wb") as stream:
-        np.save(stream, array)
+        # Given a real file, NumPy writes in one call that hides both Ctrl-C and an error's cause.
+        np.save(SimpleNamespace(write=stream.write), array)
 
 
 def write_table(file: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
