@@ -139,10 +139,9 @@ class Scanned:
             return [np.zeros(*self.outputs(values)[0])]
         values, scan = plain(values), self.scan(*self.settings)
         _require_finite(self.batch, values)
-        result = (scan.every if self.every else scan.last)(*self._steps(values))
-        if self.basis:
-            result = self._logarithm(self.basis)(result)
-        elif self.columns is not None:
+        steps, finish = self._steps(values), self._logarithm(self.basis) if self.basis else None
+        result = scan.every(*steps, finish) if self.every else scan.last(*steps)
+        if self.columns is not None:
             result = result.take(self.columns, axis=1)
         firsts = range(len(values)) if self.every else self.batch.offsets
         _require_no_overflow(self.batch, values, result, firsts)

@@ -5,6 +5,7 @@ Each function takes what the input gate takes, and gives a tensor with gradients
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from roughsig.algebra.checks import checked_basis, require_words
 from roughsig.algebra.lyndon import dimension
 from roughsig.algebra.tries import Trie, segment_circuit
 from roughsig.algebra.words import checked_word, position
-from roughsig.paths.gate import Batch, Paths, as_batch, integer, namespace
+from roughsig.paths.gate import Batch, Paths, as_batch, integer
 from roughsig.signatures.intervals import segment_scan
 from roughsig.signatures.operations import OverIntervals, Scanned
 from roughsig.signatures.scan import Scan, counted
@@ -65,8 +66,19 @@ def expected_signature(paths: Paths, depth: int) -> Any:
         raise ValueError(
             "paths must be a sample, of shape (paths, length, channels), and not empty"
         )
-    found = _whole(batch, depth, None)
-    return namespace(found).mean(found, axis=-2)
+    depth, count = integer(depth, "depth"), batch.shape[-1]
+    require_words(len(batch) // count, batch.channels, depth, batch.dtype.itemsize)
+    # Signatures are summed a part at a time, in about the memory of the paths themselves.
+    length, index = dimension(batch.channels, depth, None), np.arange(len(batch)).reshape(-1, count)
+    chunk = max(1, max(math.prod(batch.values.shape), 1 << 20) // (length * max(len(index), 1)))
+    total: Any = 0
+    for first in range(0, count, chunk):
+        part = index[:, first : first + chunk]
+        starts, stops = batch.offsets[part.ravel()], batch.offsets[part.ravel() + 1]
+        stops = stops - (not batch.degree)
+        found = apply(OverIntervals(batch.layout(), starts, stops, depth, None, True), batch.values)
+        total = total + (found.reshape(*part.shape, length) / count).sum(1)
+    return total.reshape(*batch.shape[:-1], length)
 
 
 @traceable
