@@ -6,6 +6,7 @@ the identity or all ones. The library never rescales; commands, estimators and t
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,14 @@ def arrays_of(paths: Paths, name: str = "paths") -> list[np.ndarray]:
         raise TypeError(f"{name} must be points: a RoughPath has no units to choose")
     values = batch.checked(np.asarray(batch.values), np.float64).values
     return [values[a:b] for a, b in zip(batch.offsets[:-1], batch.offsets[1:])]
+
+
+def stacks(paths: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each length, the positions of the paths that have it, and those paths in one array."""
+    lengths = np.array([len(path) for path in paths])
+    order = np.argsort(lengths, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+        yield rows, np.array([paths[i] for i in rows])
 
 
 @dataclass(frozen=True)

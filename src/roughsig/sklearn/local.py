@@ -16,8 +16,9 @@ from roughsig._engine.threads import run
 PIECES = 7
 FUNCTIONALS = 128  # for each scale
 RIVALS = 8  # functionals that compete for a window
-POOLINGS = ("share", "wins", "peak", "centre")
+POOLINGS = {"share": 2, "wins": 2, "crossings": 1.5, "peak": 1, "centre": 1}  # and their weights
 _CHANNELS = 8  # the most that one scale reads
+_LONG = 50_000  # A longer path goes one scale at a time, so that Ctrl-C is heard.
 _FLAT = 1e-3  # a response below this is rounding, as in a window where nothing moves
 
 
@@ -48,7 +49,7 @@ class LocalFeatures:
         weights[:, :, PIECES + 1] = 1
         weights = (weights * mask[:, :, None]).astype(np.float32)
         blank = np.zeros((count, FUNCTIONALS), np.float32)
-        self = cls(anchored, np.linspace(0, 1, count), channels, weights, blank, blank)
+        self = cls(anchored, np.linspace(0, 1, count) ** 1.3, channels, weights, blank, blank)
 
         picks = rng.integers(len(paths), size=64)
         where = rng.random((len(picks), count, 4))
@@ -71,21 +72,24 @@ class LocalFeatures:
         """The features ``(paths, poolings, scales x functionals)``.
 
         They are the share of windows above the threshold, the share won against the rivals, the
-        largest response, and the mean time of the windows above the threshold.
+        rate of crossing the threshold, the largest response, and the mean time above the threshold.
         """
         out = np.zeros((len(paths), len(POOLINGS), *self.floors.shape), np.float32)
 
-        def work(task: range) -> None:
-            for i in task:
+        def work(task: tuple[range, int, int]) -> None:
+            for i in task[0]:
                 _pool(
                     paths[i], self.anchored, self.scales, self.channels, self.weights,
-                    self.floors, self.thresholds, out[i],
+                    self.floors, self.thresholds, *task[1:], out[i],
                 )  # fmt: skip
 
         seconds = sum(map(len, paths)) * 1e-6 * self.channels.shape[1]
         size = max(1, int(len(paths) * 0.01 / max(seconds, 1e-9)))
-        run(work, [range(len(paths))[i : i + size] for i in range(0, len(paths), size)], seconds)
-        np.sqrt(out[:, :2], out=out[:, :2])  # A count's noise grows like its root.
+        groups = [range(len(paths))[i : i + size] for i in range(0, len(paths), size)]
+        count = len(self.scales)
+        step = 1 if max(map(len, paths)) > _LONG else count
+        run(work, [(g, s, s + step) for g in groups for s in range(0, count, step)], seconds)
+        np.sqrt(out[:, :3], out=out[:, :3])  # A count's noise grows like its root.
         np.arcsin(out[:, 0], out=out[:, 0])
         return out.reshape(len(paths), len(POOLINGS), -1)
 
@@ -188,27 +192,33 @@ def _pool(
     weights: np.ndarray,
     floors: np.ndarray,
     thresholds: np.ndarray,
+    first: int,
+    end: int,
     out: np.ndarray,
 ) -> None:
     integral, means = _integral(path), np.empty((_CHANNELS, PIECES))
     response, energy = np.empty(FUNCTIONALS, np.float32), np.empty(FUNCTIONALS, np.float32)
     contests = FUNCTIONALS // RIVALS
-    best = np.empty(contests, np.float32)
-    for s in range(len(scales)):
-        share, wins, peak, centre = out[0, s], out[1, s], out[2, s], out[3, s]
+    best, before = np.empty(contests, np.float32), np.zeros(FUNCTIONALS, np.float32)
+    for s in range(first, end):
+        share, wins, crossings = out[0, s], out[1, s], out[2, s]
+        peak, centre = out[3, s], out[4, s]
         floor, threshold, read, weight = floors[s], thresholds[s], channels[s], weights[s]
         piece, step = _piece(len(path), scales[s])
         steps = max(1, int((len(path) - 1) / step + 0.5))
         for n in range(steps + 1):
             at = n * (len(path) - 1) / steps
             _respond(path, integral, anchored, at, piece, read, weight, means, response, energy)
-            time = np.float32(2 * n / steps - 1)
+            time, later = np.float32(2 * n / steps - 1), np.float32(n > 0)
             for f in range(FUNCTIONALS):
                 response[f] /= np.sqrt(energy[f] + floor[f])
             for f in range(FUNCTIONALS):
                 above = np.float32(response[f] > threshold[f])
                 share[f] += above
-                centre[f] += above * time
+                crossings[f] += later * abs(above - before[f])
+                before[f] = above
+            for f in range(FUNCTIONALS):
+                centre[f] += before[f] * time
                 peak[f] = max(peak[f], response[f])
             for g in range(contests):
                 best[g] = _FLAT
@@ -222,3 +232,4 @@ def _pool(
             centre[f] /= share[f] + 1
             share[f] /= steps + 1
             wins[f] /= steps + 1
+            crossings[f] /= steps + 1

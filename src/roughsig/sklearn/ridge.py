@@ -1,130 +1,184 @@
-"""Kernel ridge regression on a weighted sum of views, all chosen by leave-one-out error."""
+"""Kernel ridge regression on a weighted sum of views, all chosen by leave-one-out error.
 
+Views learn from the targets too, which would flatter a case that is left out of the regression
+alone. So each case is judged in a trial whose views never saw its target.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from roughsig.sklearn.views import Arrays, Fitted, View
+from roughsig.sklearn.relevance import Design
+from roughsig.sklearn.views import Arrays, Embedding, View
 
-_ALPHAS = np.geomspace(1e-3, 10, 9)  # for a kernel of unit variance
+_ALPHAS = np.geomspace(1e-4, 100, 13)  # for a kernel of unit variance
 _INTERCEPT = 10.0  # a constant in the kernel, large enough to go almost unpenalised
-_MOST_FOR_WEIGHTS = 500
-_PULL = 0.5  # of the log weights towards their prior
+_FOLDS = 3
+_MOST_FOR_WEIGHTS = 750
+_PULL = 3.0  # of the log weights towards their prior
 _CHUNK = 512
 
 
 @dataclass(frozen=True)
 class Ridge:
-    """A fitted model. `held_out` has the leave-one-out predictions for the landmarks."""
+    """A fitted model. `held_out` has leave-one-out predictions for the first cases."""
 
     weights: dict[str, float]
     alpha: float
     held_out: np.ndarray
-    terms: list[tuple[View, np.ndarray]]
+    terms: list[tuple[Embedding, np.ndarray]]
     intercept: np.ndarray
 
     def predict(self, paths: Arrays) -> np.ndarray:
         return self.intercept + np.concatenate(
             [
-                sum(view.embed(paths[i : i + _CHUNK]) @ slope for view, slope in self.terms)
+                sum(embed(paths[i : i + _CHUNK]) @ slope for embed, slope in self.terms)
                 for i in range(0, len(paths), _CHUNK)
             ]
         )
 
 
+class Trial(NamedTuple):
+    grams: np.ndarray  # (views, cases, cases), each of unit variance
+    judged: np.ndarray  # the cases whose targets the views did not see
+
+
 def fit_ridge(
-    views: list[Fitted], paths: Arrays, targets: np.ndarray, mass: np.ndarray, alpha: float | None
-) -> Ridge:
-    """Fit on all `paths`, of which the first are the landmarks that the views were fitted on.
+    views_for: Callable[[Design], list[View]], paths: Arrays, targets: np.ndarray,
+    mass: np.ndarray, landmarks: int, alpha: float | None,
+) -> Ridge:  # fmt: skip
+    """Fit on all `paths`, of which the first are the landmarks that the views are fitted on.
 
-    The model lies in the span of the landmarks (Nystrom's method), which is exact if every path
-    is one. The other paths pass through in chunks, so memory does not grow with their number.
+    A small set is judged in three trials, and then has its views fitted on every target. A large
+    one can spare a third of its landmarks' targets, so its one trial is the final model.
     """
-    m = len(views[0].gram)
-    mass = mass / mass.mean()
+    m, mass = landmarks, mass / mass.mean()
     mean = mass @ targets / len(mass)
-    Y = targets - mean
+    Y, few = targets - mean, min(m, _MOST_FOR_WEIGHTS)
+    small = len(paths) == few
+    folds = np.array_split(np.arange(m), min(m, _FOLDS))[: _FOLDS if small else 1]
 
-    variances = np.array([np.diag(v.gram).mean() - v.gram.mean() for v in views])
-    varies = variances > 1e-9 * np.array([np.diag(v.gram).mean() for v in views]) + 1e-12
-    gains = varies / np.where(varies, variances, 1)
-    few = slice(min(m, _MOST_FOR_WEIGHTS))
-    grams = np.array([gain * v.gram[few, few] for gain, v in zip(gains, views)])
-    weights = _weights(grams, np.array([v.prior for v in views]), Y[few], mass[few])
-    gains *= weights
+    def views_without(judged: np.ndarray) -> list[View]:
+        return views_for(Design.of(Y[:m], mass[:m] * (~np.isin(np.arange(m), judged) | (m == 1))))
 
-    values, vectors = np.linalg.eigh(sum(g * v.gram for g, v in zip(gains, views)) + _INTERCEPT)
-    values, vectors = values[values > 1e-7], vectors[:, values > 1e-7]
-    project, features = vectors / np.sqrt(values), vectors * np.sqrt(values)
-    normal, right = (features.T * mass[:m]) @ features, (features.T * mass[:m]) @ Y[:m]
+    trials = []
+    for judged in folds:
+        views = views_without(judged)
+        grams = np.array([_gain(view) * view.gram[:few, :few] for view in views], float)
+        trials.append(Trial(grams, judged[judged < few]))
+    weights = _weights(trials, np.array([view.prior for view in views]), Y[:few], mass[:few])
+
+    views = views_without(np.arange(0)) if small else views
+    gains = weights * [_gain(view) for view in views]
+    final = _System(
+        sum(gain * view.gram.astype(float) for gain, view in zip(gains, views)), Y, mass
+    )
     for start in range(m, len(paths), _CHUNK):
-        part = slice(start, start + _CHUNK)
-        kernel = sum(g * _against_landmarks(v, paths[part]) for g, v in zip(gains, views))
-        root = np.sqrt(mass[part, None])
-        rows = (kernel + _INTERCEPT) @ project * root
-        normal += rows.T @ rows
-        right += rows.T @ (Y[part] * root)
+        chunk = paths[start : start + _CHUNK]
+        final.add(start, sum(g * (view.embed(chunk) @ view.basis) for g, view in zip(gains, views)))
 
-    spectrum, axes = np.linalg.eigh(normal)
-    features, right = features @ axes, axes.T @ right
-
-    def residuals(alpha: float) -> np.ndarray:
-        leverage = features**2 @ (1 / (spectrum + alpha)) * mass[:m]
-        fitted = features @ (right / (spectrum + alpha)[:, None])
-        return (Y[:m] - fitted) / np.maximum(1 - leverage, 1e-12)[:, None]
-
-    if alpha is None:
-        alpha = float(min(_ALPHAS, key=lambda a: mass[:m] @ (residuals(a) ** 2).sum(axis=1)))
-    dual = project @ (axes @ (right / (spectrum + alpha)[:, None]))
+    systems = [_System(np.tensordot(weights, t.grams, 1), Y, mass) for t in trials if small]
+    alphas = _ALPHAS if alpha is None else np.array([alpha], float)
+    residuals = np.hstack([s.residuals(alphas, rows) for s, rows in zip(systems or [final], folds)])
+    count = residuals.shape[1]
+    best = int(((residuals**2).sum(axis=2) @ mass[:count]).argmin())
+    dual = final.dual(alphas[best])
     return Ridge(
-        {v.name: float(w) for v, w in zip(views, weights)},
-        alpha,
-        targets[:m] - residuals(alpha),
-        [(v.view, g * _times(v.basis, dual)) for g, v in zip(gains, views)],
+        {view.name: float(weight) for view, weight in zip(views, weights)},
+        float(alphas[best]),
+        targets[:count] - residuals[best],
+        [(view.embed, gain * _times(view.basis, dual)) for gain, view in zip(gains, views)],
         mean + _INTERCEPT * dual.sum(axis=0),
     )
 
 
-def _against_landmarks(fitted: Fitted, paths: Arrays) -> np.ndarray:
-    embedded = fitted.view.embed(paths)
-    return embedded if fitted.basis is None else embedded @ fitted.basis
+class _System:
+    """The normal equations in the span of the landmarks (Nystrom's method).
+
+    That is exact if every case is a landmark. The others pass through in chunks, so memory does
+    not grow with their number.
+    """
+
+    def __init__(self, gram: np.ndarray, Y: np.ndarray, mass: np.ndarray) -> None:
+        values, vectors = np.linalg.eigh(gram + _INTERCEPT)
+        values, vectors = values[values > 1e-6], vectors[:, values > 1e-6]
+        self.project, self.features = vectors / np.sqrt(values), vectors * np.sqrt(values)
+        self.Y, self.mass = Y, mass
+        self.normal, self.right = np.zeros((len(values),) * 2), np.zeros((len(values), Y.shape[1]))
+        self.add(0, gram)
+
+    def add(self, start: int, kernel: np.ndarray) -> None:
+        """Take in the cases from `start` on, given their kernel with the landmarks."""
+        rows = slice(start, start + len(kernel))
+        root = np.sqrt(self.mass[rows, None])
+        features = (kernel + _INTERCEPT) @ self.project * root
+        self.normal += features.T @ features
+        self.right += features.T @ (self.Y[rows] * root)
+
+    def residuals(self, alphas: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Of these landmarks, each left out in turn: (alphas, rows, targets)."""
+        spectrum, axes = np.linalg.eigh(self.normal)
+        features, inverse = self.features[rows] @ axes, 1 / (spectrum + alphas[:, None])
+        fitted = features @ (axes.T @ self.right * inverse[..., None])
+        leverage = inverse @ features.T**2 * self.mass[rows]
+        return (self.Y[rows] - fitted) / np.maximum(1 - leverage, 1e-12)[..., None]
+
+    def dual(self, alpha: float) -> np.ndarray:
+        penalised = self.normal + alpha * np.eye(len(self.normal))
+        return self.project @ np.linalg.solve(penalised, self.right)
 
 
-def _times(basis: np.ndarray | None, dual: np.ndarray) -> np.ndarray:
+def _gain(view: View) -> float:
+    """The factor that gives a view unit variance, or 0 if it does not tell the cases apart."""
+    size = np.diag(view.gram).mean(dtype=float)
+    variance = size - view.gram.mean(dtype=float)
+    return float(1 / variance) if variance > 1e-9 * size + 1e-12 else 0.0
+
+
+def _times(basis: np.ndarray, dual: np.ndarray) -> np.ndarray:
     """basis @ dual in float64, without a float64 copy of the whole basis."""
-    if basis is None:
-        return dual
     return np.concatenate([basis[i : i + 1024] @ dual for i in range(0, len(basis), 1024)])
 
 
-def _weights(grams: np.ndarray, prior: np.ndarray, Y: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """Minimise (n / 2) log(leave-one-out error) + (pull / 2) |log(weights / prior)|^2.
-
-    With Q the inverse of the regularised kernel, the held-out residuals are R = Q Y / diag(Q).
-    """
-    n = len(Y)
-    if len(grams) == 1 or n < 3 or not np.ptp(Y, axis=0).any():
+def _weights(trials: list[Trial], prior: np.ndarray, Y: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    if len(prior) == 1 or len(Y) < 3 or not np.ptp(Y, axis=0).any():
         return prior / prior.sum()
-    Y = Y / Y.std()
+    start = np.r_[np.zeros(len(prior)), -3]
+    bounds = [(-8, 8)] * len(prior) + [(-7, 5)]
+    found = minimize(
+        loss, start, (trials, prior, Y / Y.std(), mass), jac=True, bounds=bounds,
+        options={"maxiter": 20, "ftol": 1e-5},
+    )  # fmt: skip
+    return _mixture(found.x[:-1], prior)
 
-    def mixture(logs: np.ndarray) -> np.ndarray:
-        return prior * np.exp(logs) / (prior @ np.exp(logs))
 
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        logs, weights, noise = point[:-1], mixture(point[:-1]), np.exp(point[-1]) / mass
+def _mixture(logs: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    return prior * np.exp(logs) / (prior @ np.exp(logs))
+
+
+def loss(
+    point: np.ndarray, trials: list[Trial], prior: np.ndarray, Y: np.ndarray, mass: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """(n / 2) log(leave-one-out error) + (pull / 2) |log(weights / prior)|^2, and its gradient.
+
+    `point` has those logarithms, then the penalty's. With Q the inverse of the regularised kernel,
+    the held-out residuals are R = Q Y / diag(Q).
+    """
+    logs, weights, noise = point[:-1], _mixture(point[:-1], prior), np.exp(point[-1]) / mass
+    error, by_weight, by_noise = 1e-300, np.zeros(len(prior)), 0.0
+    for grams, judged in trials:
         Q = np.linalg.inv(np.tensordot(weights, grams, 1) + _INTERCEPT + np.diag(noise))
-        A, diagonal = Q @ Y, np.diag(Q)
-        R = A / diagonal[:, None]
-        errors, pull = mass * (R**2).sum(axis=1), mass / diagonal
-        by_kernel = (Q * (errors / diagonal)) @ Q - Q @ (R * pull[:, None]) @ A.T
-        by_kernel *= n / errors.sum()
-        by_weight = np.tensordot(grams, by_kernel, 2)
-        by_logs = weights * (by_weight - weights @ by_weight) + _PULL * logs
-        value = n / 2 * np.log(errors.sum()) + _PULL / 2 * logs @ logs
-        return value, np.r_[by_logs, noise @ np.diag(by_kernel)]
-
-    start = np.r_[np.zeros(len(grams)), -3]
-    bounds = [(-8, 8)] * len(grams) + [tuple(np.log(_ALPHAS[[0, -1]]))]
-    found = minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": 25, "ftol": 1e-6})
-    return mixture(found.x[:-1])
+        A, diagonal, columns = Q @ Y, np.diag(Q)[judged], Q[:, judged]
+        R = A[judged] / diagonal[:, None]
+        errors = mass[judged] * (R**2).sum(axis=1)
+        by_kernel = (columns * (errors / diagonal)) @ columns.T
+        by_kernel -= columns @ (R * (mass[judged] / diagonal)[:, None]) @ A.T
+        error += errors.sum()
+        by_weight += np.tensordot(grams, by_kernel, 2)
+        by_noise += noise @ np.diag(by_kernel)
+    n = sum(len(trial.judged) for trial in trials)
+    by_logs = weights * (by_weight - weights @ by_weight) * n / error + _PULL * logs
+    return n / 2 * np.log(error) + _PULL / 2 * logs @ logs, np.r_[by_logs, by_noise * n / error]

@@ -16,7 +16,9 @@ from roughsig.paths.gate import integer
 from roughsig.scales import Units
 from roughsig.sklearn.cases import cases_of, distinct, masses
 from roughsig.sklearn.ridge import fit_ridge
-from roughsig.sklearn.views import default_views, given_kernel
+from roughsig.sklearn.views import DefaultViews, given_kernel
+
+_FAR = 1e6  # standard deviations. A glitch beyond this would overflow the float32 features.
 
 
 class _Supervised(BaseEstimator):
@@ -26,14 +28,12 @@ class _Supervised(BaseEstimator):
         kernel: Any = None,
         alpha: float | None = None,
         rank: int = 1500,
-        tol: float = 1e-3,
         channels_first: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.kernel = kernel
         self.alpha = alpha
         self.rank = rank
-        self.tol = tol
         self.channels_first = channels_first
         self.random_state = random_state
 
@@ -45,7 +45,7 @@ class _Supervised(BaseEstimator):
     def _fit(
         self, paths: list[np.ndarray], targets: np.ndarray, sample_weight: Any, strata: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Fit the model. Returns the landmarks' positions in `paths`, and their weights."""
+        """Fit the model. Returns the positions and the weights of the cases in `held_out`."""
         rank = integer(self.rank, "rank", 2)
         if self.alpha is not None and not (isinstance(self.alpha, Real) and self.alpha > 0):
             raise ValueError(f"alpha must be a positive number or None, not {self.alpha!r}")
@@ -60,18 +60,17 @@ class _Supervised(BaseEstimator):
         paths = [paths[i] for i in order]
         self.units_ = Units.of(paths)
         paths = self.units_(paths)
-        if self.kernel is None:
-            views = default_views(paths[:rank], self.tol, rng)
-        else:
-            views = [given_kernel(paths[:rank], self.kernel)]
-        self.model_ = fit_ridge(views, paths, targets[order], mass, self.alpha)
-        self.weights_, self.alpha_ = self.model_.weights, self.model_.alpha
         self.rank_ = min(rank, len(paths))
-        return order[:rank], mass[:rank]
+        given = None if self.kernel is None else [given_kernel(paths[:rank], self.kernel)]
+        views = (lambda _: given) if given else DefaultViews(paths[:rank], len(paths), rng)
+        self.model_ = fit_ridge(views, paths, targets[order], mass, self.rank_, self.alpha)
+        self.weights_, self.alpha_ = self.model_.weights, self.model_.alpha
+        return order[: len(self.model_.held_out)], mass[: len(self.model_.held_out)]
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return self.model_.predict(self.units_(cases_of(self, X, reset=False)))
+        paths = self.units_(cases_of(self, X, reset=False))
+        return self.model_.predict([path.clip(-_FAR, _FAR) for path in paths])
 
     def describe(self) -> str:
         """What `fit` chose, in words."""
@@ -100,7 +99,6 @@ _PARAMETERS = """
         kernel: A `SignatureKernel` to use alone, on standardised channels.
         alpha: The ridge penalty, for a kernel of unit variance.
         rank: With more training cases than this, the kernel is approximated at this rank.
-        tol: The accuracy of the signature kernels.
         channels_first: Whether arrays are ``(cases, channels, length)``, as in aeon and sktime.
         random_state: The seed of the window functionals and of the low-rank approximation.
 
@@ -122,11 +120,11 @@ class SignatureClassifier(ClassifierMixin, _Supervised):
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {y[0]}; a classifier needs two or more")
         targets = np.eye(len(self.classes_))[codes]
-        landmarks, mass = self._fit(paths, targets, sample_weight, codes)
+        judged, mass = self._fit(paths, targets, sample_weight, codes)
         scores = self.model_.held_out
-        right = scores.argmax(axis=1) == codes[landmarks]
+        right = scores.argmax(axis=1) == codes[judged]
         self.loo_score_ = float(np.average(right, weights=mass))
-        self.temperature_ = _temperature(scores, targets[landmarks], mass)
+        self.temperature_ = _temperature(scores, targets[judged], mass)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -160,8 +158,8 @@ class SignatureRegressor(RegressorMixin, _Supervised):
         counted = y[masses(sample_weight, len(y)) > 0]
         self.target_scale_ = 2.0 ** np.frexp(np.ptp(counted, axis=0))[1]
         y = y / self.target_scale_
-        landmarks, mass = self._fit(paths, y, sample_weight, np.zeros(len(y), int))
-        scored = (y[landmarks], self.model_.held_out)
+        judged, mass = self._fit(paths, y, sample_weight, np.zeros(len(y), int))
+        scored = (y[judged], self.model_.held_out)
         self.loo_score_ = r2_score(*scored, sample_weight=mass) if len(mass) > 1 else np.nan
         return self
 

@@ -1,195 +1,213 @@
 """Ways to compare paths, for the supervised estimators to weigh and add up.
 
 A view is fitted on landmark paths. Its kernel between any paths and the landmarks is
-`view.embed(paths) @ basis`, so a fitted model keeps only `basis @ coefficients`.
+`embed(paths) @ basis`, so a fitted model keeps only `embed` and `basis @ coefficients`. The
+constants here were set by cross-validation on training splits and on simulated problems.
 """
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 import roughsig as rs
 from roughsig.scales import Units, with_time
-from roughsig.sklearn.local import LocalFeatures
+from roughsig.sklearn.alignment import log_kernels, own_log_kernels
+from roughsig.sklearn.local import POOLINGS, LocalFeatures
+from roughsig.sklearn.outlines import Outline, sampled
+from roughsig.sklearn.relevance import Design
 
 Arrays = list[np.ndarray]
+Embedding = Callable[[Arrays], np.ndarray]
 
-_POOLING_WEIGHTS = np.array([2, 2, 1, 1])
 _SIGNATURE_SIZE = 2000  # the most words at the last level
-_MOST_CHANNELS = 32  # for the kernel on whole paths; more are reduced to principal components
-
-
-class View(Protocol):
-    def embed(self, paths: Arrays) -> np.ndarray: ...
+_CELLS = 4e9  # in one kernel on whole paths, which sets how many points they keep
+_MOST_CHANNELS = 16  # for the kernels on whole paths
+_MOST_MIXTURES = 8  # for local shapes
+_MEAN_DISTANCE = 1.8  # -log of a usual value of the alignment kernel
+_means = partial(sampled, at=np.linspace(0, 1, 16), resolution=1 / 16)
 
 
 @dataclass(frozen=True)
-class Fitted:
-    name: str
-    prior: float  # the view's weight before any labels are seen
-    view: View
+class View:
+    embed: Embedding
+    basis: np.ndarray
     gram: np.ndarray  # of the landmarks
-    basis: np.ndarray | None = None  # None for the identity
+    name: str = ""
+    prior: float = 1.0  # the view's weight before any target is seen
+
+    def named(self, name: str, prior: float, prepare: Any = None) -> "View":
+        """With `prepare`, a view of prepared paths becomes a view of the paths themselves."""
+        embed = self.embed if prepare is None else _Chain(prepare, self.embed)
+        return replace(self, embed=embed, name=name, prior=prior)
 
 
-def default_views(paths: Arrays, tol: float, rng: np.random.Generator) -> list[Fitted]:
-    """The views of standardised paths that the estimators use unless given a kernel."""
-    return [
-        _local("local shapes", 6, paths, rng, anchored=False, areas=0.7, slopes=False),
-        _local("local shapes and levels", 6, paths, rng, anchored=True, areas=0, slopes=False),
-        _local("local shapes of slopes", 3, paths, rng, anchored=False, areas=1, slopes=True),
-        _signature(1, paths),
-        _whole(2, paths, tol, points=24, lags=5, span=0.3, time=1, bandwidth=1.4, amplitude=1),
-        _whole(2, paths, tol, points=32, lags=3, span=0.1, time=2, bandwidth=0.7, amplitude=0.3),
-    ]
+class DefaultViews:
+    """The default views of standardised landmarks. What needs no targets is done once."""
+
+    def __init__(self, paths: Arrays, cases: int, rng: np.random.Generator) -> None:
+        length = np.median([len(path) for path in paths])
+        self.paths, self.means, self.seed = paths, _means(paths), rng.integers(2**31)
+        self.points = int(max(16, min(64, length, np.sqrt(_CELLS / (cases * len(paths))))))
+        self.depth = int(np.clip(np.log(_SIGNATURE_SIZE) // np.log(paths[0].shape[1] + 1), 1, 5))
+
+        self.slopes = _Chain(_slopes, Units.of(_slopes(paths)))
+        self.shapes = _local(paths, rng, anchored=False, areas=0.7)
+        self.levels = _local(paths, rng, anchored=True, areas=0)
+        self.of_slopes = _local(self.slopes(paths), rng, anchored=False, areas=1)
+        self.signature = _signature(paths, self.depth)
+        main = _Mix.of(paths, _principal_axes(paths))
+        self.kernels = [
+            _aligned(main(paths), self.points).named("alignment kernel", 5, main),
+            _rbf(main(paths), min(self.points, 32)).named("RBF signature kernel", 1, main),
+        ]
+
+    def __call__(self, design: Design) -> list[View]:
+        """The views, with features weighted and channels mixed as these targets suggest."""
+        paths, axes = self.paths, design.axes(self.means)
+        mix, few = (_Mix.of(paths, axes[:, -n:]) for n in (_MOST_CHANNELS, _MOST_MIXTURES))
+        views = [
+            self.shapes.view(design).named("local shapes", 6),
+            self.levels.view(design).named("local shapes and levels", 6),
+            self.of_slopes.view(design).named("local shapes of slopes", 3, self.slopes),
+            self.signature.view(design).named(f"signature to depth {self.depth}", 0.5),
+            _Table.of(_means, self.means @ mix.axes, 1).view(None).named("window means", 0.5, mix),
+            *self.kernels,
+        ]
+        if len(axes) == 1:
+            return views
+        local = _local(few(paths), np.random.default_rng(self.seed), anchored=True, areas=0.5)
+        return [
+            *views,
+            local.view(design).named("local shapes of mixed channels", 4, few),
+            _aligned(mix(paths), self.points).named("alignment kernel of mixed channels", 4, mix),
+        ]
 
 
-def given_kernel(paths: Arrays, kernel: Any) -> Fitted:
-    return Fitted(repr(kernel), 1, _Given(kernel, paths), kernel.gram(paths))
+def given_kernel(paths: Any, kernel: Any) -> View:
+    identity = np.eye(len(paths), dtype=np.float32)
+    return View(partial(kernel.gram, Y=paths), identity, kernel.gram(paths), repr(kernel))
 
 
 @dataclass(frozen=True)
-class _Given:
-    kernel: Any
-    landmarks: Arrays
+class _Chain:
+    first: Callable[[Arrays], Any]
+    then: Callable[[Any], Any]
 
-    def embed(self, paths: Arrays) -> np.ndarray:
-        return self.kernel.gram(paths, self.landmarks)
-
-
-@dataclass(frozen=True)
-class _Standardised:
-    """Explicit features, centred and multiplied by `gain`."""
-
-    features: Any
-    centre: np.ndarray
-    gain: np.ndarray
-
-    def embed(self, paths: Arrays) -> np.ndarray:
-        return (self.features(paths) - self.centre) * self.gain
-
-
-def _explicit(name: str, prior: float, features: Any, table: np.ndarray, gain: Any) -> Fitted:
-    view = _Standardised(features, table.mean(axis=0), gain.astype(table.dtype))
-    table -= view.centre
-    table *= view.gain
-    return Fitted(name, prior, view, (table @ table.T).astype(float), table.T)
-
-
-@dataclass(frozen=True)
-class _Local:
-    local: LocalFeatures
-    slope_units: Units | None
-
-    def __call__(self, paths: Arrays) -> np.ndarray:
-        paths = paths if self.slope_units is None else self.slope_units(_slopes(paths))
-        return self.local(paths).reshape(len(paths), -1)
+    def __call__(self, paths: Arrays) -> Any:
+        return self.then(self.first(paths))
 
 
 def _slopes(paths: Arrays) -> Arrays:
-    return [np.diff(path, axis=0) if len(path) > 1 else 0 * path for path in paths]
-
-
-def _local(
-    name: str, prior: float, paths: Arrays, rng: np.random.Generator, *, slopes: bool, **kind: Any
-) -> Fitted:
-    units = Units.of(_slopes(paths)) if slopes else None
-    local = LocalFeatures.fit(paths if units is None else units(_slopes(paths)), rng, **kind)
-    features = _Local(local, units)
-    table = features(paths)
-    spread = table.std(axis=0).reshape(len(_POOLING_WEIGHTS), -1)
-    # A feature that hardly varies in training must not drown the rest when it does vary later.
-    spread += 0.05 * spread.mean(axis=1, keepdims=True) + 1e-4
-    gain = np.sqrt(_POOLING_WEIGHTS[:, None] / spread.size) / spread
-    return _explicit(name, prior, features, table, gain.ravel())
+    return [path[1:] - path[:-1] if len(path) > 1 else 0 * path for path in paths]
 
 
 @dataclass(frozen=True)
-class _Signature:
-    depth: int
+class _Mix:
+    axes: np.ndarray
 
-    def __call__(self, paths: Arrays) -> np.ndarray:
-        return rs.signature(rs.add_basepoint(with_time(paths, 1.0)), self.depth)
+    @classmethod
+    def of(cls, paths: Arrays, axes: np.ndarray) -> "_Mix":
+        """Mixtures of the channels, scaled together to a mean square of 1."""
+        return cls(axes / np.sqrt(np.mean((np.concatenate(paths) @ axes) ** 2) + 1e-12))
+
+    def __call__(self, paths: Arrays) -> Arrays:
+        return [path @ self.axes for path in paths]
 
 
-def _signature(prior: float, paths: Arrays) -> Fitted:
-    """The linear kernel on every point, cut at a depth, with each word in its own units."""
-    letters = paths[0].shape[1] + 1
-    features = _Signature(int(np.clip(np.log(_SIGNATURE_SIZE) // np.log(letters), 1, 5)))
+def _principal_axes(paths: Arrays) -> np.ndarray:
+    return np.linalg.eigh(sum(path.T @ path for path in paths))[1][:, -_MOST_CHANNELS:]
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Explicit features: `rows` has the landmarks', centred and multiplied by `gain`."""
+
+    features: Embedding
+    centre: np.ndarray
+    gain: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, features: Embedding, table: np.ndarray, gain: Any) -> "_Table":
+        rows, gain = table.reshape(len(table), -1), np.ravel(gain).astype(table.dtype)
+        centre = rows.mean(axis=0)
+        rows -= centre
+        rows *= gain
+        return cls(features, centre, gain, rows)
+
+    def view(self, design: Design | None) -> View:
+        """The features' inner product, each weighted by its relevance if there is a design."""
+        weights = np.asarray(1 if design is None else design.relevance(self.rows), self.rows.dtype)
+        weighted = self.rows * np.sqrt(weights)
+        scale = partial(_standardised, centre=self.centre, gain=self.gain * weights)
+        return View(_Chain(self.features, scale), self.rows.T, weighted @ weighted.T)
+
+
+def _standardised(table: np.ndarray, centre: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    return (table.reshape(len(table), -1) - centre) * gain
+
+
+def _local(paths: Arrays, rng: np.random.Generator, *, anchored: bool, areas: float) -> _Table:
+    features = LocalFeatures.fit(paths, rng, anchored=anchored, areas=areas)
     table = features(paths)
     spread = table.std(axis=0)
-    gain = np.where(spread > 1e-9, 1 / np.maximum(spread, 1e-9), 0)
-    return _explicit(f"signature to depth {features.depth}", prior, features, table, gain)
+    # A feature that hardly varies in training must not drown the rest when it does vary later.
+    spread += 0.05 * spread.mean(axis=1, keepdims=True) + 1e-4
+    weights = np.array([*POOLINGS.values()])[:, None]
+    return _Table.of(features, table, np.sqrt(weights / spread.size) / spread)
+
+
+def _signatures(paths: Arrays, depth: int) -> np.ndarray:
+    return rs.signature(rs.add_basepoint(with_time(paths, 1.0)), depth)
+
+
+def _signature(paths: Arrays, depth: int) -> _Table:
+    """The linear kernel on every point, cut at a depth, with each word in its own units."""
+    features = partial(_signatures, depth=depth)
+    table = features(paths)
+    spread = table.std(axis=0)
+    return _Table.of(features, table, np.where(spread > 1e-9, 1 / np.maximum(spread, 1e-9), 0))
 
 
 @dataclass(frozen=True)
-class _Outline:
-    """A path smoothed and thinned to `points`, with `lags` copies over `span` of its length."""
+class _Aligned:
+    """The normalised alignment kernel, raised to a power that lifts it off the identity."""
 
-    points: int
-    lags: int
-    span: float
-    time: float
-    axes: np.ndarray  # (channels, channels kept)
-
-    def __call__(self, paths: Arrays) -> np.ndarray:
-        at = np.linspace(0, 1, self.points)[:, None] + np.linspace(-0.5, 0.5, self.lags) * self.span
-        out = np.zeros((len(paths), 1 + self.points, 1 + self.lags * self.axes.shape[1]))
-        for row, path in zip(out, paths):
-            path = path @ self.axes
-            if len(path) > 1.5 * self.points:
-                path = _smoothed(path, len(path) / self.points / 2.5)
-            last = len(path) - 1
-            i, w = np.divmod(at.clip(0, 1) * last, 1)
-            before, after = path[i.astype(int)], path[np.minimum(i + 1, last).astype(int)]
-            row[1:, 1:] = (before + w[..., None] * (after - before)).reshape(self.points, -1)
-        # A common start, far from every point, lets the kernel see where a path begins.
-        out[:, :, 0] = np.r_[-8, np.linspace(0, self.time, self.points)]
-        return out
-
-
-def _smoothed(path: np.ndarray, width: float) -> np.ndarray:
-    """A Gaussian filter, on the means of runs of points where that keeps it linear in cost."""
-    run = max(1, int(width / 4))
-    starts = np.arange(0, len(path), run)
-    means = np.add.reduceat(path, starts) / np.diff(starts, append=len(path))[:, None]
-    return gaussian_filter1d(means, width / run, axis=0, mode="nearest")
-
-
-@dataclass(frozen=True)
-class _Whole:
-    """The RBF signature kernel on outlines, less its level 0, normalised."""
-
-    outline: _Outline
-    kernel: Any
     landmarks: np.ndarray
-    norms: np.ndarray
+    own: np.ndarray
+    power: float
 
-    def embed(self, paths: Arrays) -> np.ndarray:
-        outlines = self.outline(paths)
-        norms = np.sqrt(self.kernel(outlines, outlines) - 1)
-        return (self.kernel.gram(outlines, self.landmarks) - 1) / np.outer(norms, self.norms)
+    def __call__(self, outlines: np.ndarray) -> np.ndarray:
+        halves = (own_log_kernels(outlines)[:, None] + self.own) / 2
+        return np.exp(self.power * (log_kernels(outlines, self.landmarks) - halves))
 
 
-def _whole(
-    prior: float, paths: Arrays, tol: float, *, points: int, lags: int, span: float, time: float,
-    bandwidth: float, amplitude: float,
-) -> Fitted:  # fmt: skip
-    channels = paths[0].shape[1]
-    axes, variance = np.eye(channels), float(channels)
-    if channels > _MOST_CHANNELS:
-        pooled = np.concatenate(paths)
-        values, vectors = np.linalg.eigh(pooled.T @ pooled / len(pooled))
-        axes, variance = vectors[:, -_MOST_CHANNELS:], max(values[-_MOST_CHANNELS:].sum(), 1)
-    points = min(points, max(16, int(np.median([len(path) for path in paths]))))
-    outline = _Outline(points, lags, span, time, axes / np.sqrt(variance * lags))
-    kernel = rs.SignatureKernel(rs.RBF(bandwidth, amplitude=amplitude), tol=tol)
+def _aligned(paths: Arrays, points: int) -> View:
+    outline = Outline(points, span=0.05, level=0.2, time=0.5, bandwidth=0.7).fitted(paths)
     landmarks = outline(paths)
-    gram = kernel.gram(landmarks) - 1
-    norms = np.sqrt(np.diag(gram))
-    name = f"RBF signature kernel (bandwidth {bandwidth}, {lags} lags, {points} points)"
-    return Fitted(
-        name, prior, _Whole(outline, kernel, landmarks, norms), gram / np.outer(norms, norms)
-    )
+    logs = log_kernels(landmarks)
+    own = np.diag(logs).copy()
+    logs -= (own[:, None] + own) / 2
+    power = _MEAN_DISTANCE / max(-logs.mean(), 1e-3)
+    # A fractional power of a kernel may be a little indefinite. Eigenvalues of that size go.
+    values, vectors = np.linalg.eigh(np.exp(power * logs))
+    vectors, values = vectors[:, values > -values[0]], values[values > -values[0]]
+    embed = _Chain(outline, _Aligned(landmarks, own, power))
+    return View(embed, vectors @ vectors.T, (vectors * values) @ vectors.T)
+
+
+def _from_afar(outlines: np.ndarray) -> np.ndarray:
+    """A common start, far from every point, lets the kernel see where a path begins."""
+    start = np.zeros_like(outlines[:, :1])
+    start[..., 0] = -8
+    return np.concatenate([start, outlines], axis=1)
+
+
+def _rbf(paths: Arrays, points: int) -> View:
+    outline = _Chain(Outline(points, span=0.1, level=0.5, time=3).fitted(paths), _from_afar)
+    kernel = rs.SignatureKernel(rs.RBF(1.0, amplitude=0.3), tol=1e-3, normalize=True)
+    view = given_kernel(outline(paths), kernel)
+    return replace(view, embed=_Chain(outline, view.embed))
