@@ -37,6 +37,9 @@ _EXPORTS = {
     "lead_lag": "paths.transforms",
     "add_basepoint": "paths.transforms",
     "add_lags": "paths.transforms",
+    "mmd_squared": "stats.discrepancy",
+    "kernel_score": "stats.discrepancy",
+    "two_sample_test": "stats.permutation",
     "RandomizedSignature": "dynamics.reservoir",
 }
 

@@ -104,6 +104,15 @@ def test_offsets(offset, dtype, channels):
     assert kernel(moved, moved) == pytest.approx(expected, rel=2e-6)
 
 
+@pytest.mark.parametrize(
+    "static", [lambda a, b: a @ b.T, rs.Polynomial(1), rs.RBF(1e8, amplitude=1e16)]
+)
+def test_a_static_kernel_whose_differences_drown_in_rounding_is_refused(static):
+    x = np.array([0, 0.25, 0.5]) + 1.7e9
+    with pytest.raises(rs.AccuracyError, match="rounding hides"):
+        rs.SignatureKernel(static)(x, x)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, np.ma.masked])
 def test_missing_values_are_named(value):
     paths = np.ma.zeros((4, 5, 3))

@@ -122,6 +122,6 @@ def test_sums_that_cannot_be_trusted_are_refused():
     with pytest.raises(rs.AccuracyError, match="not settled"):
         kernel(*2 * [rs.RoughPath(area, channels=2, basis="lyndon")])
     with pytest.raises(rs.AccuracyError, match="not settled"):
-        rs.SignatureKernel(weights=lambda k: math.factorial(k) ** 2)([0, 1.2], [0, 1.2])
+        rs.SignatureKernel(weights=lambda k: math.factorial(k) ** 2)([0, 1.1], [0, 1.1])
     with pytest.raises(ValueError, match="level 1 has -1"):
         rs.SignatureKernel(weights=[1, -1])

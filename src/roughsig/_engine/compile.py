@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 from numba.extending import register_jitable
 
 from roughsig._engine.lanes import BYTES
@@ -80,29 +81,23 @@ def _build(decorator: Any, function: Any, signature: Any, **options: Any) -> Any
             return decorator(signature, **_OPTIONS, **options)(copy)
 
 
-def _kind(value: Any) -> Any:
-    """A quick, hashable stand-in for `numba.typeof`."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim, value.flags.num & 0x403  # layout and writeability
-    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else type(value)
-
-
 def compiled(function: Function) -> Function:
     """Compile a function on its first call with each set of argument types. It releases the GIL.
 
-    Arguments are positional. To specialise on constants, close over them in a memoised factory.
-    A compiled function calls `inner` and `unrolled` functions, never another compiled one.
+    Arguments are positional, and arrays are in native byte order. To specialise on constants,
+    close over them in a memoised factory. A compiled function calls `inner` and `unrolled`
+    functions, never another compiled one.
     """
     specialisations: dict[Any, Any] = {}
 
     @functools.wraps(function)
     def dispatch(*args: Any) -> Any:
-        key = tuple(map(_kind, args))
+        key = compute_fingerprint(args)  # a far quicker stand-in for the types
         if key not in specialisations:
             signature = tuple(map(numba.typeof, args))
             built = _build(numba.njit, function, signature, nogil=True, no_cfunc_wrapper=True)
-            specialisations[key] = built
-        return specialisations[key](*args)
+            specialisations[key] = built.get_overload(signature), built
+        return specialisations[key][0](*args)
 
     return dispatch  # type: ignore[return-value]
 

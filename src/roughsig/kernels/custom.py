@@ -109,12 +109,19 @@ class Custom(Static):
     def source(self, channels: int) -> Source:
         return Callback(self.values, self.absorb)
 
-    def measure(self, points: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _neighbours(self, points: np.ndarray) -> list[np.ndarray]:
+        """The kernel of each point with itself, and with the next."""
         runs = [
             self.values(points[k : k + 64].copy(), points[k : k + 65].copy())
             for k in range(0, len(points), 64)
         ]
-        own, between = (np.concatenate([run.diagonal(k) for run in runs]) for k in (0, 1))
+        return [np.concatenate([run.diagonal(k) for run in runs]) for k in (0, 1)]
+
+    def largest(self, points: np.ndarray) -> float:
+        return float(abs(self._neighbours(points[:: len(points) // 256 + 1])[0]).max())
+
+    def measure(self, points: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
+        own, between = self._neighbours(points)
         return measure_by_values(own, between, points, offsets)
 
 

@@ -26,7 +26,7 @@ class Lift(Protocol):
         """Their unweighted terms by level. Only weighted kernels have them."""
 
     def pullback(self, i: np.ndarray, j: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        """The gradient of sum_k seeds[k, :-1] 2^seeds[k, -1] . kernel_k, in the lift's own terms."""
+        """The gradient of sum_k seeds[k, :-1] 2^seeds[k, -1] . kernel_k, in the lift's terms."""
 
     def unlift(self, gradient: np.ndarray) -> np.ndarray:
         """A sum of those gradients, taken back to the pieces."""
@@ -40,12 +40,13 @@ class Swept:
     rule: Rule
     back: Pullback | None = None
     twin: Callable[[], "Swept"] | None = None  # a cruder and independent lift, to compare with
-    mirrored: bool = False  # whether the paths, and their order, are reversed
+    # If the paths and their order are reversed: which row here is at each row of the original.
+    mirror: np.ndarray | slice | None = None
 
     def solve(
         self, i: np.ndarray, j: np.ndarray, border: float = 1.0, watch: bool = False
     ) -> Solved:
-        if self.mirrored:
+        if self.mirror is not None:
             last = len(self.lifted.offsets) - 2
             i, j = last - i, last - j
         return schedule.solve(self.lifted, self.rule, i, j, border, watch)

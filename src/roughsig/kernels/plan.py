@@ -36,7 +36,8 @@ class Plan:
         error = "not controlled" if math.isnan(self.error) else f"about {self.error:.0e}"
         return (
             f"route:     {self.route}\n"
-            f"partition: {steps} piece{'s' * (self.steps[1] > 1)} a path, for {self.pairs:,} pairs\n"
+            f"partition: {steps} piece{'s' * (self.steps[1] > 1)} a path\n"
+            f"pairs:     {self.pairs:,}\n"
             f"error:     {error}\n"
             f"time:      about {self.seconds:.2g} s on one core\n"
             f"memory:    about {memory.readable(self.memory)}"

@@ -7,7 +7,7 @@ which the next prediction takes into account. If tightening stops helping, float
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def log_sizes(solved: Solved) -> np.ndarray:
     return np.log2(abs(solved.mantissas) + 1e-300) + solved.exponents[:, None]
 
 
-def _part(solved: Solved, pairs: slice) -> Solved:
+def _part(solved: Solved, pairs: slice | np.ndarray) -> Solved:
     return Solved(
         solved.mantissas[pairs], solved.exponents[pairs], solved.peaks[pairs], solved.diagonal
     )
@@ -43,6 +43,7 @@ class Choice:
     error: float  # estimated, on the scale of tol
     diagonal: Solved | None = None  # k(x, x) for every path, if errors count against it
     everything: Solved | None = None  # all pairs, if the test took them all
+    tested: tuple[np.ndarray, Solved] | None = None  # or those that it took, if worth reusing
     check_all: bool = False  # whether the remaining pairs must go through `Planner.solve` too
 
 
@@ -58,6 +59,7 @@ class Planner:
         self.target, self.excess, self.rounds = self.tol, math.inf, 0
         self.amplification = np.ones(len(problem.pieces))
         self.depth = 0
+        self.merging = problem.pieces.degree == 1 and not problem.fixed and problem.weights is None
         if problem.weights is not None:
             last = tails.last_level(problem)
             self.depth = min(max(tails.guess(problem) or 24, 4), last)
@@ -80,7 +82,17 @@ class Planner:
 
     def solve(self, choice: Choice, i: np.ndarray, j: np.ndarray) -> Solved:
         """Further pairs, checked if need be."""
-        return self._compare(choice, i, j) if choice.check_all else choice.lift.solve(i, j)
+        if choice.tested is None:
+            return self._compare(choice, i, j) if choice.check_all else choice.lift.solve(i, j)
+        keys, tested = choice.tested
+        places = np.full(len(self.problem.pieces) ** 2, -1)
+        places[keys] = np.arange(len(keys))
+        places = places[i * len(self.problem.pieces) + j]
+        solved, new = _part(tested, places), places < 0
+        if new.any():
+            rest = self.solve(replace(choice, tested=None), i[new], j[new])
+            solved.mantissas[new], solved.exponents[new] = rest.mantissas, rest.exponents
+        return solved
 
     def _explicit(self, limit: float | None) -> Choice | None:
         if not (found := explicit.attempt(self.problem, limit)):
@@ -92,8 +104,7 @@ class Planner:
 
     def _propose(self) -> Proposal:
         problem, best = self.problem, Proposal(math.inf, math.inf, None)
-        mergeable = problem.pieces.degree == 1 and not problem.fixed and problem.weights is None
-        if mergeable and problem.pieces.counts.max() >= 32:
+        if self.merging and problem.pieces.counts.max() >= 32:
             least = grid.least_cost(problem)
             if least > _WORTH_CHOOSING / 3:
                 worst = float(self.amplification.max())
@@ -108,17 +119,26 @@ class Planner:
     def _test(self, proposal: Proposal) -> Choice:
         problem, pairs, route = self.problem, self.problem.pairs, proposal.route
         lift, paths = route.lift(problem), np.arange(len(problem.pieces))
+        if isinstance(route, blocks.Blocks) and proposal.cost:
+            self.merging = self.rounds < 4
+            if route.cost(problem, lift.lifted.counts) > 3 * proposal.cost:  # the paths are unlike
+                self.merging = False
+                raise Failed
         if problem.weights is not None and not problem.apart:
             self._test_depth(lift, paths)
         self.twin = lift.twin()
         choice = Choice(route, lift, proposal.cost, proposal.error)
-        whole = pairs.count <= (1 << 19 if isinstance(pairs, Zipped) else 64 + len(paths))
+        whole = pairs.count <= (1 << 19 if isinstance(pairs, Zipped) else 48)
         i, j = next(pairs.slabs())[:2] if whole else sample(pairs, max(24, len(paths) // 2))
+        if isinstance(pairs, Gram) and not pairs.shift:  # one triangle; the diagonal comes first
+            i, j, whole = np.minimum(i, j)[i != j], np.maximum(i, j)[i != j], False
         if problem.relative:
             i, j = np.concatenate([paths, i]), np.concatenate([paths, j])
         solved = self._compare(choice, i, j)
         if whole:
             choice.everything = _part(solved, slice(len(paths) * problem.relative, None))
+        elif len(paths) < 100:
+            choice.tested = i * len(paths) + j, solved
         choice.check_all = isinstance(pairs, Zipped) or route.hopeful
         return choice
 
@@ -151,20 +171,22 @@ class Planner:
         swell = np.maximum(fine.peaks + twin.peaks - 2 * scales.max(axis=1), 0.0)
         rounding = swell + np.maximum(scales.max(axis=1), 0.0)
         found = np.zeros(n)
-        if first and self.twin.mirrored and problem.weights is None:
-            profile = fine.diagonal + twin.diagonal[::-1]
+        if first and self.twin.mirror is not None and problem.weights is None:
+            profile = fine.diagonal + twin.diagonal[self.twin.mirror]
             found = (np.maximum.reduceat(profile, lift.lifted.offsets[:-1]) - norms[:, 0]) / 2
             rounding, found = np.maximum(swell, found[i] + found[j]), found - 1
         elif swell.max() > 4:
             for paths in (i, j):
                 np.maximum.at(found, paths, swell / 2 - 2)
+        before = self.amplification
         if found.max() > 0:
             self.amplification = np.maximum(self.amplification, np.exp2(np.minimum(found, 40.0)))
 
         predicted, gain = choice.route.predict(problem, lift, self.amplification)
         gaps = _gaps(fine, twin, scales)
         rows = float(lift.lifted.counts.max())
-        if rounding.max() > math.log2(self.tol / (30 * _EPS * math.sqrt(rows))):
+        noisy = rounding.max() > math.log2(self.tol / (30 * _EPS * math.sqrt(rows)))
+        if noisy:
             gain = 0.25  # rounding may be all of the gap, so ask for a third opinion too
             noise = _gaps(fine, lift.solve(i, j, 0.83), scales)
             if noise.max() > self.tol:  # no finer route has less
@@ -178,28 +200,28 @@ class Planner:
             typical = np.partition(beside_entry, k := int(0.6 * len(beside_entry)))[k]
             excess = max(excess, float(typical) / (6 * self.tol))
 
-        if excess <= 1 and predicted <= self.target * 1.5:
+        if excess <= 1 and predicted <= 1.5 * self.tol:
             choice.error = max(predicted, float(errors.max()))
             return fine
-        if not excess <= 1:
-            worst = int(np.argmax(np.nan_to_num(errors, nan=math.inf)))
-            self._tighten(excess, choice.error, gain, i[worst], j[worst])
-        else:
-            self.target *= 0.9
+        worst = int(np.argmax(np.nan_to_num(errors, nan=math.inf)))
+        if excess <= 1:  # only the prediction has grown, which the next proposal may know already
+            self.target *= (
+                0.9 if (self.amplification > 1.5 * before).any() else self.tol / predicted
+            )
+        elif self._tighten(excess, choice.error, noisy) or self.rounds > 14:
+            raise self._refusal(excess * self.tol * gain, i[worst], j[worst])
         raise Failed
 
-    def _tighten(self, excess: float, predicted: float, gain: float, i: int, j: int) -> None:
-        """Aim lower, unless the gap has stopped falling and truncation cannot explain it."""
+    def _tighten(self, excess: float, predicted: float, noisy: bool) -> bool:
+        """Aim lower. True if the gap has stopped falling, and truncation cannot explain it."""
         excess = excess if math.isfinite(excess) else 1e300
-        stalled, self.excess = excess > self.excess / 3, excess
-        unexplained = predicted / self.amplification.max() < 1e-19 * min(excess, 1e8)
-        if (stalled and unexplained) or self.rounds > 14:
-            raise self._refusal(excess * self.tol * gain, i, j)
-        cut = min(max(1.5 * excess, 1e4 if stalled else 2.0), 1e7)
+        stalled, self.excess = excess > self.excess / 3 and (noisy or self.rounds > 3), excess
+        cut = min(max(1.5 * excess, 1e4 if stalled else 2.0**self.rounds), 1e7)
         self.target = max(min(self.target, predicted or math.inf) / cut, 1e-26)
+        return stalled and predicted / self.amplification.max() < 1e-19 * min(excess, 1e8)
 
     def _refusal(self, error: float, i: int, j: int) -> AccuracyError:
-        problem, error = self.problem, min(error, 1e300)
+        problem, error = self.problem, error if error < 1e300 else 1e300
         looser = 10.0 ** math.ceil(math.log10(30 * error))
         return AccuracyError(
             f"the kernel of {problem.label(i)} and {problem.label(j)} cannot be had to "

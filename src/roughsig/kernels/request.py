@@ -9,8 +9,9 @@ import numpy as np
 
 from roughsig._engine import memory
 from roughsig._engine.bridge import apply, framework
-from roughsig.kernels import custom, evaluate
+from roughsig.kernels import custom, evaluate, small
 from roughsig.kernels.corrector import Corrector
+from roughsig.kernels.errors import AccuracyError
 from roughsig.kernels.pieces import Pullback, join, levels_of, to_pieces
 from roughsig.kernels.problem import Gram, Pairs, Problem, Zipped
 from roughsig.kernels.routes.blocks import Blocks
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _ROUTES: tuple[Any, ...] = (Grid, Blocks, Explicit, JumpGrid)
 _ROUTE_BYTES = 32
+_LINEAR = Linear()
 
 
 def _encode(route: Any) -> np.ndarray:
@@ -95,7 +97,12 @@ class Call:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.result_type(*(batch.dtype for batch in self.batches))
+        return np.promote_types(self.batches[0].dtype, self.batches[-1].dtype)
+
+    @property
+    def tolerance(self) -> float:
+        """`tol`, but no less than four roundings of the result."""
+        return max(self.tol, 2.0 ** (-21 if self.dtype == np.float32 else -50))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,6 +135,12 @@ class Call:
             batches = [replace(b, values=r[:, None], channels=1) for b, r in zip(batches, rows)]
         else:
             static = replace(self.static, **settings) if settings else self.static
+        largest = static.amplitude * max(static.largest(batch.values) for batch in batches)
+        if not 1e-15 * largest <= max(self.tolerance, 1e-13):
+            raise AccuracyError(
+                f"the static kernel reaches {largest:.1e} on these points, so rounding hides its "
+                f"differences at tol={self.tol:g}; centre or rescale the paths"
+            )
         # In one channel only the total increment counts, and keeping no more avoids cancellation.
         exact = not whole_grid and not isinstance(self.solver, PredictorCorrector)
         straight = exact and batches[0].channels == 1 and isinstance(static, Linear)
@@ -138,15 +151,37 @@ class Call:
         fixed = self.solver is not None or any(batch.degree for batch in batches)
         problem = Problem(
             join(*parts) if len(parts) == 2 else parts[0], self.pairs, static,
-            max(self.tol, 4 * float(np.finfo(self.dtype).eps)), self.normalize, weights,
-            self.endless, self.apart, fixed, differentiated, self.label,
+            self.tolerance, self.normalize, weights, self.endless, self.apart, fixed,
+            differentiated, self.label,
         )  # fmt: skip
         return problem, list(pullbacks)
+
+    def _proven(self, inputs: Any, differentiated: bool) -> tuple[Grid, np.ndarray] | None:
+        """A small, plain job needs no planner."""
+        x, y = self.batches[0], self.batches[-1]
+        plain = not (self.weights or self.solver or self.settings or x.degree or y.degree)
+        if not (plain and isinstance(self.static, Linear | Radial)):
+            return None
+        if (
+            small.cells(self.pairs, (len(inputs[0]) + len(inputs[-1])) / (len(x) + len(y)))
+            > small.MOST_CELLS
+        ):
+            return None
+        offsets = np.concatenate(
+            [x.offsets, y.offsets[1:] + len(inputs[0])] if inputs[1:] else [x.offsets]
+        )
+        return small.attempt(
+            np.concatenate(inputs, dtype=np.float64), offsets, self.pairs, self.static,
+            self.tolerance, self.normalize, differentiated,
+        )  # fmt: skip
 
     def forward(self, *inputs: Any, differentiated: bool) -> tuple[np.ndarray, ...]:
         out, code = np.empty(self.shape, self.dtype), np.zeros(_ROUTE_BYTES, np.uint8)
         if not out.size:
             return out, code
+        if found := self._proven(inputs, differentiated):
+            out.reshape(-1)[:] = found[1]
+            return out if out.ndim else out[()], _encode(found[0]) if differentiated else code
         problem, _ = self.problem(inputs, differentiated)
         rows = out.reshape(math.prod(self.pairs.shape), -1)
         if isinstance(self.solver, PredictorCorrector):
@@ -240,7 +275,7 @@ class Request:
             ) from None
         memory.require(8 * count, f"a result of shape {pairs.shape}", "compute it in parts")
 
-        static = kernel.static or Linear()
+        static = kernel.static or _LINEAR
         if not isinstance(static, Static):
             static = custom.Custom(static)
         if not isinstance(static, Linear) and any(batch.degree for batch in batches):

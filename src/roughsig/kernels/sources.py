@@ -22,7 +22,7 @@ Profile = Callable[[Number, Number], tuple[Number, Number]]
 
 
 @unrolled
-def _add_products(sums: Square, x: Pointer, x_step: int, y: Pointer, y_step: int) -> Square:
+def add_products(sums: Square, x: Pointer, x_step: int, y: Pointer, y_step: int) -> Square:
     xs, ys = [x[r * x_step] for r in range(SQUARE)], [y[r * y_step] for r in range(SQUARE)]
     return tuple(total + xs[r // SQUARE] * ys[r % SQUARE] for r, total in enumerate(sums))
 
@@ -44,7 +44,7 @@ def _add_product(
             sums = zeros(out, _SUMS)
             for j in range(columns):
                 left = at(c, i * steps[0] + j * steps[1])
-                sums = _add_products(sums, left, steps[0], at(y, j * width + k), 1)
+                sums = add_products(sums, left, steps[0], at(y, j * width + k), 1)
             store(square, 0, sums)
             for r in range(SQUARE):
                 for s in range(SQUARE):
@@ -65,7 +65,7 @@ def _products(tile: Tile) -> None:
             sums = zeros(tile.c, _SUMS)
             for k in range(width):
                 x, y = at(tile.x, i * width + k), at(tile.y, j * width + k)
-                sums = _add_products(sums, x, width, y, width)
+                sums = add_products(sums, x, width, y, width)
             _store_square(at(tile.c, i * tile.stride + j), tile.stride, sums)
 
 

@@ -127,8 +127,12 @@ class Static(ABC):
         return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in names)})"
 
     def tensors(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name, None) for name in ("amplitude", "bandwidth")}
-        return {name: value for name, value in settings.items() if framework(value) != "numpy"}
+        settings = [(n, v) for n, v in vars(self).items() if not isinstance(v, float | tuple)]
+        return {
+            name: value
+            for name, value in settings
+            if name in ("amplitude", "bandwidth") and framework(value) != "numpy"
+        }
 
     @abstractmethod
     def source(self, channels: int) -> Source:
@@ -138,6 +142,10 @@ class Static(ABC):
     def measure(self, points: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
         """Squared, in feature space and at amplitude 1: the step to each point, and a bound on
         each path's diameter. A step is 0 only if the point has not moved."""
+
+    def largest(self, points: np.ndarray) -> float:
+        """The largest value that differences are taken of, at amplitude 1."""
+        return 0.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -160,6 +168,9 @@ class Radial(Static):
     @abstractmethod
     def profile(self) -> tuple[Profile, float]:
         """The function of r^2, and the shape parameter that it takes."""
+
+    def largest(self, points: np.ndarray) -> float:
+        return 1.0
 
     def source(self, channels: int) -> Differences:
         widths = (
@@ -253,6 +264,9 @@ class Polynomial(Static):
 
     def source(self, channels: int) -> Source:
         return Differences(power(self.degree), False, self.offset, (1.0,) * channels)
+
+    def largest(self, points: np.ndarray) -> float:
+        return float(power(self.degree)((points**2).sum(axis=1).max(), self.offset)[0])
 
     def measure(self, points: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
         own, between = (

@@ -58,7 +58,7 @@ def guess(problem: Problem) -> int | None:
 
 
 def needed(problem: Problem, logs: np.ndarray) -> int:
-    """The depth needed, judging by the terms of levels 0..depth, which may be that depth or less."""
+    """The depth needed, judging by the terms of levels 0..depth. It may be that depth or less."""
     depth, last = logs.shape[1] - 1, last_level(problem)
     if depth == last and problem.weights is not None and not problem.endless:
         return depth

@@ -5,6 +5,7 @@ into tiles. A source fills a tile with the coefficients c = <x_i, y_j>, and a ru
 the edges across it. Every number is lanes, each lane working on a tile of its own.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -88,6 +89,7 @@ _TILE = types.NamedTuple(
 )
 
 
+@functools.lru_cache(256)
 def prepared(
     routines: tuple[Callable[..., None], ...], backward: bool, *numbers: float
 ) -> Compiled:

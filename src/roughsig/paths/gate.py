@@ -46,7 +46,8 @@ class Batch:
 
     def layout(self) -> "Batch":
         """The batch without its values, for an operation to keep."""
-        return replace(self, values=None)
+        shape = self.offsets, self.shape, self.channels, self.degree  # `replace` is slow
+        return Batch(None, *shape, self.dtype, self.name, self.ragged, self.columns)
 
     def checked(self, values: np.ndarray, dtype: Any = None) -> "Batch":
         """The batch on these NumPy values, which must be finite.
@@ -71,6 +72,8 @@ def as_batch(paths: Paths, name: str = "paths") -> Batch:
     """Check the types and shapes of `paths`. `Batch.checked` checks the values."""
     if isinstance(paths, Batch):
         return paths
+    if type(paths) is np.ndarray and paths.dtype == np.float64 and paths.ndim > 1 and paths.size:
+        return _regular(_contiguous(paths, None), name, paths.shape[-1], 0)  # the usual, quickly
     if isinstance(paths, RoughPath):
         return _regular(_numbers(paths.tensors, name), name, paths.channels, paths.degree)
     if _holds_objects(paths):
@@ -197,7 +200,7 @@ def _from_objects(array: np.ndarray, name: str, columns: Any) -> np.ndarray:
 def _regular(array: Any, name: str, channels: int, degree: int) -> Batch:
     *shape, length, width = array.shape
     count = math.prod(shape)
-    offsets = np.arange(count + 1, dtype=np.int64) * length
+    offsets = np.arange(0, count * length + 1, length) if length else np.zeros(count + 1, np.int64)
     dtype = np.dtype(np.float32 if array.dtype.itemsize == 4 else np.float64)
     values = array.reshape(count * length, width)
     return Batch(values, offsets, tuple(shape), channels, degree, dtype, name)

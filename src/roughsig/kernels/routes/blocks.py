@@ -5,7 +5,9 @@ a cell costs one step of the recurrence. Degrees are even, since an odd one leav
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +23,7 @@ from roughsig.kernels.sources import Products
 from roughsig.signatures.blocks import block_signatures, block_signatures_pullback
 
 _WIDEST = 12_000  # coordinates in a block
+_SIZES = 0.97 ** np.arange(250)
 
 
 @compiled
@@ -113,33 +116,58 @@ class Blocks:
             return np.add.reduceat(gradient, np.cumsum(parts) - parts) / parts[:, None]
 
         def twin() -> Swept:
-            """Neighbouring blocks joined in twos."""
+            """Neighbouring blocks joined in twos, and then all words and paths reversed."""
             counts = np.diff(offsets)
-            even = np.insert(signatures, offsets[1:][counts % 2 == 1], 0.0, axis=0)
+            pads = offsets[1:][counts % 2 == 1]
+            even = np.insert(signatures, pads, 0.0, axis=0)
             joined = tensors.product(even[::2].copy(), even[1::2].copy(), d)
-            halved = np.concatenate([[0], np.cumsum((counts + 1) // 2)])
-            return Swept(Lifted(joined, halved, Products()), rule)
+            ends = np.cumsum([0, *(counts[::-1] + 1) // 2])
+            lifted = Lifted(joined[::-1].take(_reversal(d, self.degree), axis=1), ends, Products())
+            rows = np.arange(len(signatures))
+            rows += np.searchsorted(pads, rows, side="right")
+            return Swept(lifted, rule, mirror=len(joined) - 1 - rows // 2)
 
         return Swept(Lifted(signatures, offsets, Products()), rule, unlift, twin)
 
-    def error(self, problem: Problem, blocks: float) -> float:
-        """The dropped level of a block of this size, for a line or a Brownian motion, summed.
-
-        Errors of many blocks mostly cancel, and few partners see much of them. That is counted on
-        only where every pair is checked.
-        """
-        q = self.degree + 1
-        unit = self.size**q / min(math.factorial(q), math.sqrt(2**q * math.factorial(q)))
-        hoped = max(1.0, 1.5 * math.sqrt(blocks) / problem.pieces.channels)
-        slope = 0.3 * q / self.size if problem.differentiated else 0.0
-        return unit * max(hoped if self.hopeful else 2 * blocks, slope)
+    def cost(self, problem: Problem, blocks: np.ndarray) -> float:
+        """Of lifting and solving, if the paths have so many blocks."""
+        pieces = problem.pieces
+        width = tensors.size(pieces.channels, self.degree)
+        if 16 * width * blocks.sum() > memory.capacity() / 4:
+            return math.inf
+        cell = (TensorRule(1, pieces.channels, self.degree).cost + width) * (1.75 + width / 800)
+        lifting = lifting_cost(pieces, self.degree) + 200.0 * width * blocks.sum()
+        return problem.cells(blocks) * cell + lifting
 
     def predict(
         self, problem: Problem, lift: Swept, amplification: np.ndarray
     ) -> tuple[float, float]:
         """The error, and how many times larger the twin's should be at the least."""
-        error = self.error(problem, lift.lifted.counts.max()) * amplification.max()
-        return float(error), 2 ** (self.degree / 2) / 4
+        error = _error(problem, self.degree, self.size, lift.lifted.counts.max(), self.hopeful)
+        return float(error * amplification.max()), min(0.375 * 2 ** (self.degree / 2), 2.0)
+
+
+def _reversal(d: int, degree: int) -> np.ndarray:
+    """Where each word's mirror image is."""
+    levels = (
+        np.arange(d**k).reshape(k * [d]).T + tensors.size(d, k - 1) for k in range(1, degree + 1)
+    )
+    return np.concatenate([level.ravel() for level in levels])
+
+
+def _error(problem: Problem, degree: int, size: Any, blocks: Any, hopeful: bool) -> Any:
+    """The dropped level of a block of this size, for a line or a Brownian motion, summed.
+
+    Errors of many blocks mostly cancel, and few partners see much of them. That is counted on
+    only where every pair is checked. The next level's errors are smaller, but share a sign.
+    """
+    q = degree + 1
+    unit = size**q / min(math.factorial(q), math.sqrt(2**q * math.factorial(q)))
+    d = problem.pieces.channels
+    biased = blocks * size / math.sqrt(2 * q + 2) * np.minimum(2 / d + blocks * size**2 / 200, 1.0)
+    hoped = np.maximum(np.maximum(1.5 * np.sqrt(blocks) / d, biased), 1.0)
+    slope = 0.3 * q / size * problem.differentiated
+    return unit * np.maximum(hoped if hopeful else 2 * blocks, slope)
 
 
 def lifting_cost(pieces: Pieces, depth: int) -> float:
@@ -147,44 +175,54 @@ def lifting_cost(pieces: Pieces, depth: int) -> float:
     return len(pieces.values) * (1.5 * size + 60 * pieces.channels)
 
 
+def _counter(pieces: Pieces, path: int) -> Callable[[float], float]:
+    """How many blocks of a given size one path has."""
+    rows = slice(pieces.offsets[path], pieces.offsets[path + 1])
+    ends = np.array([0, rows.stop - rows.start])
+    one = replace(pieces, values=pieces.values[rows], offsets=ends, sizes=pieces.sizes[rows])
+
+    def count(size: float) -> float:
+        whole = float((one.sizes // size).sum())  # too many to be worth cutting?
+        return whole if whole > len(one.sizes) + 1000 else len(Blocks(4, size).cut(one)[2]) - 1
+
+    return count
+
+
 def propose(
     problem: Problem, target: float, amplification: float, hopeful: bool, limit: float
 ) -> Proposal:
     """The cheapest degree and size within `target`, if any costs less than `limit`."""
-    pieces, d, best = problem.pieces, problem.pieces.channels, Proposal(limit, math.inf, None)
+    pieces, d, nothing = problem.pieces, problem.pieces.channels, Proposal(limit, math.inf, None)
     cutting = len(pieces.values) * 50.0 * (d * d + 4)
     degrees = [m for m in (2, 4, 6, 8) if tensors.size(d, m) <= _WIDEST]
     if not degrees or 4 * cutting > limit or pieces.sizes.sum() > 4.0 * len(pieces.values):
-        return best
+        return nothing
     hopeful = hopeful and problem.pairs.count >= 64 and isinstance(problem.pairs, Gram)
 
-    # Count the blocks of one large path at two sizes. Between and beyond, a power law holds.
+    # Count the blocks of one large path at two sizes, and take a power law through both. Then
+    # count them at the size that the law suggests, until the two agree.
     energy = np.add.reduceat(pieces.sizes**2, pieces.offsets[:-1]) + pieces.reaches**2 / 4
-    path = int(np.argmax(energy))
-    rows = slice(pieces.offsets[path], pieces.offsets[path + 1])
-    one = Pieces(
-        pieces.values[rows], np.array([0, rows.stop - rows.start]), d, 1, pieces.sizes[rows],
-        pieces.reaches[path : path + 1],
-    )  # fmt: skip
-    reference = min(1.0, math.sqrt(energy[path]) / 3 + 1e-100)
-    few, many = (len(Blocks(4, size).cut(one)[2]) - 1 for size in (reference, reference / 3))
-    power = min(max(math.log(many / few, 3), 1.0), 2.0)
-    share = np.sqrt(energy / (energy[path] + 1e-300)) ** power
-
-    for degree in degrees:
-        size = 1.0
-        while True:
-            route, blocks = (
-                Blocks(degree, size, hopeful),
-                1.15 * many * (reference / 3 / size) ** power + 1,
-            )
-            if (error := route.error(problem, blocks) * amplification) <= target:
-                break
-            size *= 0.97
-        width = tensors.size(d, degree)
-        cell = (TensorRule(1, d, degree).cost + width) * (1.4 + width / 1000) * 1.25
-        cost = problem.cells(blocks * share) * cell + lifting_cost(pieces, degree) + cutting
-        cost += 200.0 * width * blocks * share.sum()
-        if cost < best.cost and 16 * width * blocks * share.sum() < memory.capacity() / 4:
-            best = Proposal(cost, error, route)
-    return best
+    count, known = (
+        _counter(pieces, int(energy.argmax())),
+        min(1.0, energy.max() ** 0.5 / 3 + 1e-100),
+    )
+    blocks, size, best, expected = count(known), known / 3, nothing, 0.0
+    for _ in range(4):
+        found = count(size)
+        if found <= 1.2 * expected:
+            return best
+        power = min(max(math.log(found / blocks) / (math.log(known / size) or 1), 1.0), 2.0)
+        blocks, known = found, size
+        share, best = (energy / (energy.max() + 1e-300)) ** (power / 2), nothing
+        for degree in degrees:
+            many = 1.1 * blocks * (known / _SIZES) ** power + 1
+            errors = _error(problem, degree, _SIZES, many, hopeful) * amplification
+            k = int(np.argmax(errors <= target))
+            route = Blocks(degree, float(_SIZES[k]), hopeful)
+            cost = route.cost(problem, many[k] * share) + cutting
+            if errors[k] <= target and cost < best.cost:
+                best, expected = Proposal(cost, float(errors[k]), route), many[k]
+        if not best.route:
+            break
+        size = best.route.size
+    return nothing

@@ -1,5 +1,6 @@
 """The explicit route: truncated signatures, and one matrix product."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from roughsig._engine import memory
 from roughsig.algebra import tensors
 from roughsig.kernels import tails
+from roughsig.kernels.dots import dots
 from roughsig.kernels.errors import AccuracyError
 from roughsig.kernels.pieces import Pieces, levels_of
 from roughsig.kernels.problem import Gram, Problem
@@ -55,15 +57,6 @@ def _rectangle(i: np.ndarray, j: np.ndarray) -> tuple[slice, slice] | None:
     return (rows, columns) if dense else None
 
 
-def _products(x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    if rectangle := _rectangle(i, j):
-        rows, columns = rectangle
-        return (x[rows] @ y[columns].T)[i - rows.start, j - columns.start]
-    step = max(50_000 // x.shape[1], 1)
-    runs = [slice(first, first + step) for first in range(0, len(i), step)]
-    return np.concatenate([np.einsum("ij,ij->i", x[i[run]], y[j[run]]) for run in runs])
-
-
 class Features:
     """Signatures without level 0, a row a path."""
 
@@ -76,22 +69,23 @@ class Features:
     def _by_level(self, factors: tuple[float, ...], rows: np.ndarray) -> np.ndarray:
         return rows * np.array(factors)[levels_of(self.problem.pieces.channels, self.depth)]
 
-    def _levels(self) -> list[np.ndarray]:
-        return [self.rows[:, start:end] for start, end in zip(self.starts, self.starts[1:])]
+    def _levels(self) -> list[slice]:
+        return [slice(start, end) for start, end in itertools.pairwise(self.starts)]
 
     def norms(self) -> np.ndarray:
         """|S^k|^2 for each path and level."""
-        squares = [np.einsum("ij,ij->i", level, level) for level in self._levels()]
+        levels = [self.rows[:, level] for level in self._levels()]
+        squares = [np.einsum("ij,ij->i", level, level) for level in levels]
         return np.stack([np.ones(len(self.rows)), *squares], axis=1)
 
     def levels(self, i: np.ndarray, j: np.ndarray) -> Solved:
-        terms = [np.ones(len(i)), *(_products(level, level, i, j) for level in self._levels())]
-        return Solved(np.stack(terms, axis=1), np.zeros(len(i)), _NOTHING, _NOTHING)
+        terms = [dots(self.rows, self.rows, i, j, level) for level in self._levels()]
+        return Solved(np.stack([np.ones(len(i)), *terms], 1), np.zeros(len(i)), _NOTHING, _NOTHING)
 
     def solve(self, i: np.ndarray, j: np.ndarray) -> Solved:
         if self.problem.apart:
             return self.levels(i, j)
-        values = self.weights[0] + _products(self.rows, self.weighted, i, j)
+        values = self.weights[0] + dots(self.rows, self.weighted, i, j, slice(0, self.starts[-1]))
         return Solved(values[:, None], np.zeros(len(i)), _NOTHING, _NOTHING)
 
     def pullback(self, i: np.ndarray, j: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -165,6 +159,6 @@ def _require_room(problem: Problem, route: Explicit) -> None:
     if size > min(memory.capacity(), 4e9 + 2e7 * len(problem.pieces)) or route.depth > 64:
         raise AccuracyError(
             "weights on rough paths need explicit signatures, and the weighted sum has not settled "
-            f"before level {route.depth}, which would take {memory.readable(size)}; it may diverge. "
-            "Use weights that grow more slowly, a shorter list of them, or smaller paths"
+            f"before level {route.depth}, which would take {memory.readable(size)}; it may "
+            "diverge. Use weights that grow more slowly, a shorter list of them, or smaller paths"
         )

@@ -87,7 +87,9 @@ class Grid:
             if not pieces.degree:
                 mirror[1:, -1] = steps[:0:-1, -1]
             lifted = Lifted(mirror, offsets[-1] - offsets[::-1], source)
-            return Swept(lifted, _rule(problem, self.twin_order, self.depth), mirrored=True)
+            return Swept(
+                lifted, _rule(problem, self.twin_order, self.depth), mirror=slice(None, None, -1)
+            )
 
         return Swept(Lifted(steps, offsets, source), self.rule(problem), unlift, twin)
 
@@ -97,10 +99,9 @@ class Grid:
         """The error, and how many times larger the twin's should be at the least."""
         sums, _ = _moments(problem, self.step, amplification)
         q, twin = self.order + 1, self.twin_order + 1
-        error = float((sums * _factors(problem, amplification))[q])
-        reach = float(problem.pieces.reaches.max())
-        fall = sums[q] / (sums[twin] + 1e-300) * max(1.0, reach**2 / (q * (q - 1)))
-        return error, min(max(0.1 / (fall + 1e-300), 0.5), {1: 2.0, 2: 100.0}.get(q - twin, 0.5))
+        errors = sums * _factors(problem, amplification)
+        gain = min(0.2 * errors[twin] / (errors[q] + 1e-300), 50.0 ** (q - twin))
+        return float(errors[q]), max(float(gain), 0.5)
 
 
 def _rule(problem: Problem, order: int, depth: int) -> Rule:
@@ -135,7 +136,7 @@ def _sum_powers(
 
 
 def _moments(problem: Problem, step: float, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each q, the largest weighted sum of h^q / q! over a path's steps; and each path's rows."""
+    """For each q, the largest weighted sum of h^q / q! over a path's steps; and their numbers."""
     pieces, worst = problem.pieces, np.zeros(_POWERS)
     rows, odd = np.empty(len(pieces)), int(not pieces.degree)
     _sum_powers(
@@ -148,12 +149,14 @@ def _moments(problem: Problem, step: float, weights: np.ndarray) -> tuple[np.nda
 def _factors(problem: Problem, amplification: np.ndarray) -> np.ndarray:
     """How much of a dropped term v^q / q! the other path can see, for both paths of a pair.
 
-    Its signature over any interval holds at most D^q / q! along v^q, D being its diameter.
+    Its signature over any interval holds at most D^q / q! along v^q, D being its diameter. Its
+    norm, where errors count against that, is then at least that of a line of length D.
     """
     reach, q = min(float(problem.pieces.reaches.max()), 1e3), np.arange(_POWERS)
     factors = np.full(_POWERS, 2.0)
     if problem.pieces.degree <= 1:
-        factors *= np.minimum(1.0, amplification.max() * reach**q * _INVERSE_FACTORIALS)
+        norm = math.cosh(min(reach, 2.5)) ** 0.85 if problem.relative else 1.0  # under sqrt I0(2D)
+        factors *= np.minimum(1.0, amplification.max() / norm * reach**q * _INVERSE_FACTORIALS)
     return factors if problem.weights is None else factors * _weight_ratios(problem, reach)
 
 
