@@ -8,12 +8,13 @@ rows z, and their values c = clip(z) inside the fence,
 so that beyond the fence, where no data were seen, the polynomial gives way to the linear model B.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from roughsig._engine.compile import compiled, inner
-from roughsig._engine.lanes import WIDTH, Pointer, aligned, at, splat, view
+from roughsig._engine.lanes import WIDTH, Pointer, aligned, at, scalars, splat, view
 from roughsig.algebra import tensors
 from roughsig.algebra.tensors import multiply, multiply_pullback
 
@@ -51,17 +52,17 @@ def run(model: Structure, weights: np.ndarray, signals: np.ndarray, mode: int = 
     factors = np.array(tensors.taylor("exp", depth))
     z, w = _in_lanes(signals), _in_lanes(weights.swapaxes(1, 2))
     row = [(0,), (model.size,), (outputs, outputs * model.size)][mode]
-    out = aligned((len(z), steps, int(np.prod(row)), WIDTH))
+    out = np.empty((runs, steps, math.prod(row)))
+    ring = aligned((model.window + 1, math.prod(row), WIDTH))
     work = aligned((2, (model.window + 1) * (depth + 1) * (sizes[-1] + channels + 1), WIDTH))
     vectors = aligned((3, model.size + channels, WIDTH))
     work.fill(0.0)
-    for group in range(len(z)):
-        _sweep(model, sizes, factors, w[group], z[group], mode, out[group], work, vectors)
-    found = _from_lanes(z[:, model.window :, -outputs:], runs)
-    if mode == FREE:
-        return found
-    extra = _from_lanes(out, runs).reshape(runs, steps, *row)
-    return extra if mode == FEATURES else (found, extra)
+    for group, first in enumerate(range(0, runs, WIDTH)):
+        own = out[first : first + WIDTH]
+        _sweep(model, sizes, factors, w[group], z[group], mode, own, ring, work, vectors)
+    found = np.moveaxis(z[:, model.window :, -outputs:], -1, 1).reshape(-1, steps, outputs)[:runs]
+    extra = out.reshape(runs, steps, *row)
+    return [found, extra, (found, extra)][mode]
 
 
 def _in_lanes(array: np.ndarray) -> np.ndarray:
@@ -69,12 +70,6 @@ def _in_lanes(array: np.ndarray) -> np.ndarray:
     index = np.arange(len(packed) * WIDTH).reshape(-1, WIDTH) % len(array)
     packed[...] = np.moveaxis(array[index], 1, -1)
     return packed
-
-
-def _from_lanes(packed: np.ndarray, runs: int) -> np.ndarray:
-    return np.concatenate(
-        [np.moveaxis(g[..., : runs - k * WIDTH], -1, 0) for k, g in enumerate(packed)]
-    )
 
 
 @inner
@@ -126,18 +121,27 @@ def _unchanged(clipped: Any, value: Any) -> Any:
     return max(1.0 - 1e300 * max(clipped - value, value - clipped), 0.0)
 
 
+@inner
+def _unpack(row: Pointer, out: Any, t: int) -> None:
+    numbers = scalars(row)
+    for lane in range(len(out)):
+        for k in range(out.shape[2]):
+            out[lane, t, k] = numbers[k * WIDTH + lane]
+
+
 @compiled
 def _sweep(
     model: Structure, sizes: Any, c: Any, weights: Any, signals: Any, mode: int, out: Any,
-    work: Any, vectors: Any,
+    ring: Any, work: Any, vectors: Any,
 ) -> None:  # fmt: skip
+    """`ring` keeps the sensitivities of the last window of outputs."""
     window, channels, (outputs, size, _) = model.window, signals.shape[1], weights.shape
     lags, inputs, line, d = window * channels, channels - outputs, sizes[-1], channels + 1
-    tape, bars = view(work[0]), view(work[1])
+    tape, bars, count = view(work[0]), view(work[1]), outputs * size
     features, excess, slopes = view(vectors[0]), view(vectors[1]), view(vectors[2])
     features[size - 1] = splat(1.0)
     for t in range(len(signals) - window):
-        z, row = at(view(signals), t * channels), at(view(out), t * out.shape[1])
+        z, row = at(view(signals), t * channels), at(view(ring), t % len(ring) * ring.shape[1])
         for j in range(window):
             for i in range(channels):
                 k = j * channels + i
@@ -147,11 +151,7 @@ def _sweep(
             _signature(window, d, sizes, c, features, tape)
         for k in range(line):
             features[lags + k] = tape[d + k]
-        if mode == FEATURES:
-            for k in range(size):
-                row[k] = features[k]
-            continue
-        for o in range(outputs):
+        for o in range(outputs * (mode != FEATURES)):
             w, y = at(view(weights), o * size), splat(0.0)
             for k in range(size):
                 y += w[k] * features[k]
@@ -168,8 +168,7 @@ def _sweep(
                 for k in range(line):
                     bars[d + k] = w[lags + k]
                 _signature_pullback(window, d, sizes, c, tape, bars, slopes)
-            count, moving = outputs * size, _unchanged(z[lags + inputs + o], y)
-            into = at(row, o * count)
+            into, moving = at(row, o * count), _unchanged(z[lags + inputs + o], y)
             for k in range(count):
                 into[k] = splat(0.0)
             for k in range(size):
@@ -177,10 +176,9 @@ def _sweep(
             for back in range(1, min(window, t) + 1):
                 for i in range(outputs):
                     k = (window - back) * channels + inputs + i
-                    inside, past = (
-                        _unchanged(features[k], z[k]),
-                        at(row, (i - back * outputs) * count),
-                    )
+                    past = at(view(ring), ((t - back) % len(ring) * outputs + i) * count)
+                    inside = _unchanged(features[k], z[k])
                     slope = moving * (inside * slopes[k] + (1.0 - inside) * model.linear[k, o])
                     for p in range(count):
                         into[p] += slope * past[p]
+        _unpack(features if mode == FEATURES else row, out, t)

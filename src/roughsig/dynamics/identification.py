@@ -19,6 +19,7 @@ _SEARCH_ROWS = 8192
 _STRETCH = 1024  # the longest free run in training
 _MOST_FEATURES = 600
 _MARGIN = 0.1  # how far the fence stands beyond the data, as a share of their range
+_EXACT = 1e-14  # a mean square error that is as good as none
 _SLACK = 2.5  # a member's greatest mean square error, in units of the best
 
 
@@ -56,8 +57,11 @@ def identify(
         shape = min(first, key=trials.error)
         while (better := min([shape, *near(shape)], key=trials.error)) != shape:
             shape = better
-        ranked = sorted((s for s in trials.done if s.depth in depths), key=trials.error)
-        chosen = [s for s in ranked[:8] if trials.error(s) <= _SLACK * trials.error(shape)]
+        worst = trials.error(shape) * (_SLACK if trials.trained(shape).error > _EXACT else 1)
+        good = [s for s in trials.done if s.depth in depths and trials.error(s) <= worst]
+        chosen = sorted(good if depth else filter(trials.earns_its_depth, good), key=trials.error)[
+            :8
+        ]
         if n > 1.5 * _SEARCH_ROWS:
             trials, chosen = replace(trials, rows=n, earlier=trials.done, done={}), chosen[:3]
         return [trials.member(shape) for shape in sorted(chosen, key=trials.error)]
@@ -77,7 +81,12 @@ class _Trials:
     done: dict[Shape, Trained] = field(default_factory=dict)
 
     def error(self, shape: Shape) -> float:
-        return self.trained(shape).error
+        """The held-out error, raised a little for complexity so that the simpler shape wins a tie."""
+        complexity = shape.depth + bool(shape.memory) + np.log2(shape.window)
+        return max(self.trained(shape).error, _EXACT) * 1.01**complexity
+
+    def earns_its_depth(self, shape: Shape) -> bool:
+        return self.error(shape) <= self.error(shape._replace(depth=1))
 
     def trained(self, shape: Shape) -> Trained:
         if shape not in self.done:

@@ -21,7 +21,7 @@ _PENALTIES = tuple(10.0**k for k in range(-1, -14, -1))
 # that cancel in training, and fly apart at the first kink.
 _FLOOR = 100
 _LAG_STIFFNESS = 0.04
-_MOST_WORK = 2e10  # multiply-adds in one Gauss-Newton step
+_MOST_WORK = 1e10  # multiply-adds in one Gauss-Newton step
 _HUGE = 1e30
 
 

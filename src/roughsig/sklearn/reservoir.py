@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 import roughsig as rs
 from roughsig.algebra import tensors
+from roughsig.algebra.letters import SemimartingaleAlgebra
 from roughsig.dynamics import regression
 from roughsig.paths.gate import integer
 from roughsig.scales import arrays_of
@@ -37,7 +38,7 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
     Attributes:
         scale_, leak_, penalty_, time_, depth_: What was chosen.
         n_features_: The number of features.
-        validation_error_: The cross-validated root mean square error, over the responses' deviation.
+        validation_error_: The held-out root mean square error, over the responses' deviation.
     """
 
     def __init__(
@@ -136,7 +137,7 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
         def size(depth: int) -> int:
             if self.features == "signature":
                 return tensors.size(channels, depth)
-            return len(rs.semimartingale_words(channels - time, depth, time))
+            return SemimartingaleAlgebra(channels - time, depth, time).size
 
         depth = 1 if self.depth is None else integer(self.depth, "depth")
         while self.depth is None and depth < 12 and size(depth + 1) <= width:
@@ -149,9 +150,9 @@ def _paths(paths: Any, name: str) -> list[np.ndarray]:
     if getattr(paths, "ndim", 0) > 3 or (len(paths) and np.ndim(_first(paths)) == 0):
         raise ValueError(f"{name} must have shape (paths, length, channels), not {np.shape(paths)}")
     if getattr(paths, "ndim", 0) == 2:
-        paths = np.ma.asarray(paths)[..., None]
+        paths = np.asanyarray(paths)[..., None]
     elif len(paths) and np.ndim(_first(paths)) == 1:
-        paths = [np.ma.asarray(path)[:, None] for path in paths]
+        paths = [np.asanyarray(path)[:, None] for path in paths]
     return arrays_of(paths, name)
 
 
