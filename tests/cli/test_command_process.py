@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from roughsig.files import table
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's terminals and limits")
 
 ROUGHSIG = [sys.executable, "-m", "roughsig"]
@@ -62,17 +64,18 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_leaves_nothing(roughsig, rng):
 
 
 def test_ctrl_c_while_a_table_is_parsed(roughsig, walk, monkeypatch):
-    def endless(table, ways):
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        table.database.execute("SELECT sum(sin(range)) FROM range(10_000_000_000)")
+    def endless(database, query):
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        answer(database, "SELECT sum(sin(range)) FROM range(3_000_000_000)")
 
-    monkeypatch.setattr("roughsig.files.table.Table._query", endless)
-    previous, start = signal.signal(signal.SIGALRM, signal.default_int_handler), time.monotonic()
+    answer = table._answer
+    monkeypatch.setattr(table, "_answer", endless)
+    previous, start = signal.signal(signal.SIGALRM, signal.default_int_handler), time.process_time()
     try:
         assert roughsig("gram walk.csv", 130) == "roughsig: interrupted\n"
     finally:
         signal.signal(signal.SIGALRM, previous)
-    assert time.monotonic() - start < 30
+    assert time.process_time() - start < 10  # The whole query takes a minute.
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,9 +78,7 @@ class Table:
     def _query(self, ways: dict[int, dict[str, str]]) -> tuple[Any, Any, dict[int, dict[str, Any]]]:
         selected = [self.empty, self.overflow, *(sql for c in ways for sql in ways[c].values())]
         query = ", ".join(f"{sql} AS r{i}" for i, sql in enumerate(selected))
-        found = iter(
-            self.database.execute(f"SELECT {query} FROM {self.source}").fetchnumpy().values()
-        )
+        found = iter(_answer(self.database, f"SELECT {query} FROM {self.source}").values())
         return next(found), next(found), {c: {way: next(found) for way in ways[c]} for c in ways}
 
     def _readings(self, column: Column, kind: Kind) -> dict[str, str]:
@@ -133,8 +132,20 @@ class Table:
     def _cell(self, c: int, row: int) -> str:
         column = self.columns[c]
         query = f"SELECT {column.sql}::VARCHAR FROM {self.source} LIMIT 1 OFFSET {row}"
-        [(text,)] = self.database.execute(query).fetchall()
+        [[text]] = _answer(self.database, query).values()
         return f"{self.place(row)}, column {column.name!r}: {text[:60]!r}"
+
+
+def _answer(database: duckdb.DuckDBPyConnection, query: str) -> dict[str, Any]:
+    """A query's columns. It runs in another thread, since DuckDB may never notice a Ctrl-C."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(lambda: database.execute(query).fetchnumpy())
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                database.interrupt()
+                wait([future], 0.01)
 
 
 @contextmanager
@@ -151,11 +162,6 @@ def open_table(file: Path, *, decimal: str | None, dates: str | None) -> Iterato
             yield table
         except duckdb.Error as error:
             raise ValueError(_explained(str(error), table)) from None
-        except RuntimeError as error:  # This is how DuckDB passes on a Ctrl-C.
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                database.interrupt()
-                raise error.__cause__ from None
-            raise
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
                 raise
