@@ -25,6 +25,7 @@ from roughsig.files.text import open_text
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 400, 2_000_000
 _UNCLOSED = "line {} has a quotation mark that is not closed"
 _EXPECTED = {"number": "a number", "date": "a date", "clock": "a time of day"}
+_REMEDIES = {"date": "give the format as dates (--dates)", "clock": "delete the row"}
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,9 @@ class Table:
                     expected = _EXPECTED.get(kind, "true or false")
                     if best == ",":
                         expected += " as the others are written, with a decimal comma"
-                    raise ValueError(
-                        f"{self._cell(c, int(array.mask.argmax()))} is not {expected}; correct "
-                        "it, or leave the column out with columns (--columns)"
-                    )
+                    cell = self._cell(c, int(array.mask.argmax()))
+                    remedy = _REMEDIES.get(kind, "leave the column out with columns (--columns)")
+                    raise ValueError(f"{cell} is not {expected}; correct it, or {remedy}")
                 values[c] = array = np.asarray(array)
                 for rival in (way for way in others if not faults[way]):
                     differs = (array != read[c][rival]) & (array == array)
