@@ -10,7 +10,7 @@ import roughsig as rs
 AREAS = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name not in ("__main__", "harness")
+    if module.name not in ("__main__", "harness", "picture")
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

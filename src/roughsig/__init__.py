@@ -47,6 +47,8 @@ __all__ = sorted(_EXPORTS)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("algebra", "dynamics"):
+        return importlib.import_module(f"roughsig.{name}")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'roughsig' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"roughsig.{_EXPORTS[name]}"), name)

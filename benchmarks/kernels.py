@@ -1,0 +1,149 @@
+"""Signature kernels beside pySigLib and tensordev, planning and lifting included."""
+
+import functools
+import os
+import signal
+import threading
+import time
+import tracemalloc
+import warnings
+
+import numpy as np
+import pysiglib
+
+import roughsig as rs
+from benchmarks.harness import Row, best, brownian
+
+warnings.filterwarnings("ignore", module="pysiglib|benchmarks")
+
+SETTINGS = [{"dyadic_order": k} for k in (0, 1, 2)]
+SETTINGS += [{"method": "polynomial", "order": k} for k in (2, 3, 4, 5, 7)]
+
+
+def error(found, truth):
+    """The largest, on the scale of a Gram matrix's tol."""
+    norms = np.sqrt(truth.diagonal())
+    return float((abs(found - truth) / np.outer(norms, norms)).max())
+
+
+def pysiglib_gram(paths, static, setting):
+    static = static and pysiglib.RBFKernel(2 * static.bandwidth**2)
+    return pysiglib.sig_kernel_gram(paths, paths, static_kernel=static, n_jobs=1, **setting)
+
+
+def fastest_within(tol, paths, static):
+    """pySigLib's quickest setting that meets `tol` on the first few paths."""
+    few = paths[:6].copy()
+    truth = rs.SignatureKernel(static, 1e-11).gram(few)
+    runs = [(functools.partial(pysiglib_gram, few, static, each), each) for each in SETTINGS]
+    within = {}
+    for run, setting in runs:  # of each method, the first that is accurate enough
+        if (method := setting.get("method")) not in within and error(run(), truth) <= tol:
+            within[method] = best(run, 0.01), setting
+    return min(within.values(), key=lambda pair: pair[0])[1]
+
+
+def tensordev_gram(paths, degree, block, refinement=0):
+    import jax
+    from tensordev.kernel import higher_order_kernel
+
+    jax.config.update("jax_enable_x64", True)
+    return np.asarray(
+        higher_order_kernel(
+            paths, paths, log_steps=(block, block), log_degree=(degree, degree), pairwise=True,
+            backend="wavefront", dyadic_order=refinement,
+        )
+    )  # fmt: skip
+
+
+def gram_rows():
+    shapes = [(96, 50, 2), (96, 50, 32), (48, 128, 8), (37, 211, 5), (24, 500, 3), (24, 500, 32)]
+    for tol, target in ((1e-6, 10), (1e-3, 4)):
+        for static in (None, rs.RBF(1.0)):
+            for shape in [*shapes, (32, 100, 300)]:
+                paths, kernel = brownian(*shape), rs.SignatureKernel(static, tol)
+                setting = fastest_within(tol, paths, static)
+                yield Row(
+                    f"gram {shape}, {'RBF' if static else 'linear'}, tol {tol:g}",
+                    best(functools.partial(kernel.gram, paths), 0.1),
+                    best(functools.partial(pysiglib_gram, paths, static, setting), 0.1),
+                    "pySigLib", target if shape in shapes else 2,
+                    f"{kernel.plan(paths).route}; peer {setting}",
+                )  # fmt: skip
+
+
+def pair_rows():
+    for length, static, target in [
+        (10, None, 1),
+        (100, None, 1),
+        (500, None, 2),
+        (4000, rs.RBF(1.0), 8),
+    ]:
+        x, y = (path.copy() for path in brownian(2, length, 3))
+        setting = fastest_within(1e-6, np.stack([x, y]), static)
+        peer = functools.partial(
+            pysiglib.sig_kernel, x, y, static_kernel=static and pysiglib.RBFKernel(2.0), **setting
+        )
+        ours = functools.partial(rs.SignatureKernel(static), x, y)
+        job = f"one pair of {length} points, {'RBF' if static else 'linear'}"
+        yield Row(job, best(ours, 0.2), best(peer, 0.2), "pySigLib", target, f"peer {setting}")
+
+
+def rough_rows():
+    """Times are for each distinct pair. tensordev gets four paths, and solves all 16 pairs."""
+    paths = brownian(32, 16_385, 4, 2.0)
+    truth = rs.SignatureKernel(tol=1e-5).gram(paths[:4])
+    peers = {}
+    for setting in ((3, 256, 0), (3, 256, 2)):
+        run = functools.partial(tensordev_gram, paths[:4], *setting)
+        peers[setting] = best(run, 0.1) / 16, error(run(), truth)
+    for job, kernel, setting, target in [
+        ("tol 5e-4", rs.SignatureKernel(tol=5e-4), (3, 256, 2), 100),
+        ("tol 5e-3", rs.SignatureKernel(tol=5e-3), (3, 256, 0), 100),
+        ("LogPDE(3, 256), 1e-3", rs.SignatureKernel(None, 1e-3, solver=rs.LogPDE(3, 256)), (3, 256, 0), 15),
+        ("LogPDE(3, 256), 1e-6", rs.SignatureKernel(None, 1e-6, solver=rs.LogPDE(3, 256)), (3, 256, 0), 15),
+    ]:  # fmt: skip
+        ours, (peer, peer_error) = best(functools.partial(kernel.gram, paths), 0.1), peers[setting]
+        errors = f"errors {error(kernel.gram(paths)[:4, :4], truth):.0e} and {peer_error:.0e}"
+        yield Row(f"32 x 16,384 x 4, a pair, {job}", ours / 528, peer, "tensordev", target, errors)
+    for length in (100_000, 1_000_000):
+        paths, kernel = brownian(16, length, 3), rs.SignatureKernel(tol=1e-4)
+        yield Row(
+            f"gram (16, {length:,}, 3), tol 1e-4", best(functools.partial(kernel.gram, paths))
+        )
+
+
+def thread_rows():
+    for job, call in [
+        ("gram (96, 128, 8)", functools.partial(rs.SignatureKernel().gram, brownian(96, 128, 8))),
+        ("one pair of 8,000", functools.partial(rs.SignatureKernel(rs.RBF(1.0)), *brownian(2, 8000, 3))),
+        ("gram (24, 16385, 4), LogPDE(3, 256)", functools.partial(rs.SignatureKernel(None, 1e-3, solver=rs.LogPDE(3, 256)).gram, brownian(24, 16_385, 4, 2.0))),
+    ]:  # fmt: skip
+        one = best(call, 1.0)
+        with rs.threads(2):
+            yield Row(f"two threads: {job}", best(call, 1.0), one, "one thread", 1.8)
+
+
+def resource_rows():
+    kernel = rs.SignatureKernel(rs.RBF(1.0), 1e-3)
+    for job, call, limit in [
+        ("a pair of 40,000 points", functools.partial(kernel, *brownian(2, 40_000, 3)), 200),
+        ("gram (2000, 20, 3)", functools.partial(kernel.gram, brownian(2000, 20, 3)), 300),
+    ]:
+        tracemalloc.start()
+        start, _ = time.perf_counter(), call()
+        seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        yield Row(job, seconds, note=f"{peak:.0f} MB at the peak (limit {limit})")
+    for job, paths in (("one pair", brownian(1, 400_000, 3)), ("many", brownian(3000, 200, 3))):
+        threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
+        start = time.perf_counter()
+        try:
+            kernel.gram(paths)
+        except KeyboardInterrupt:
+            yield Row(f"from Ctrl-C to the stop, {job}", time.perf_counter() - start - 1.0)
+
+
+def rows(data):
+    for group in (gram_rows, pair_rows, rough_rows, thread_rows, resource_rows):
+        yield from group()

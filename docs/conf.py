@@ -1,0 +1,10 @@
+project = "roughsig"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+default_role = "code"
+autodoc_typehints = "none"
+autodoc_inherit_docstrings = False
+html_theme = "furo"
+html_title = "roughsig"
+html_show_copyright = False
