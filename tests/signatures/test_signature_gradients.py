@@ -119,3 +119,51 @@ def test_jax_in_float32_refuses_times_that_it_would_flatten():
         np.testing.assert_allclose(padded[1, :, 0], [0, 0.1, 0.1])
         with pytest.raises(ValueError, match="subtract the first time"):
             rs.add_time(x, 1.7e9 + np.arange(3))
+
+
+def everything(x):
+    names = "ragged", "windows", "lifted", "coefficients", "jumps", "time", "product"
+    return sum((SHORT[name](x) ** 2).sum() for name in names)
+
+
+def test_vmap_and_compile_give_the_same_gradients(rng):
+    torch, jax = pytest.importorskip("torch"), pytest.importorskip("jax")
+    x = torch.tensor(walk(rng, 2, 3, 12, 2), requires_grad=True)
+    wanted = torch.autograd.grad(everything(x[0]) + everything(x[1]), x)[0]
+    torch.testing.assert_close(torch.vmap(torch.func.grad(everything))(x), wanted)
+    compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(torch.autograd.grad(compiled(x[0]), x)[0][0], wanted[0])
+    with jax.enable_x64():
+        found = jax.jit(jax.vmap(jax.grad(everything)))(x.detach().numpy())
+    np.testing.assert_allclose(found, wanted, rtol=1e-9)
+
+
+def test_padding_gets_no_gradient_of_its_own(rng):
+    torch, x = pytest.importorskip("torch"), walk(rng, 9, 2)
+    alone = torch.tensor(x[:5], requires_grad=True)
+    padded = torch.tensor(x[None], requires_grad=True)
+    rs.logsignature(rs.add_time(alone), 3).sum().backward()
+    rs.logsignature(rs.add_time(padded, lengths=[5]), 3).sum().backward()
+    torch.testing.assert_close(padded.grad[0, :5], alone.grad)
+    assert not padded.grad[0, 5:].any()
+
+
+def test_a_second_derivative_raises(rng):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(walk(rng, 5, 2), requires_grad=True)
+    (gradient,) = torch.autograd.grad(rs.signature(x, 3).sum(), x, create_graph=True)
+    with pytest.raises((RuntimeError, NotImplementedError), match="second"):
+        gradient.sum().backward()
+
+
+def test_the_pullback_of_a_scan_recomputes_its_states_in_spans(rng, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr("roughsig.signatures.scan._HISTORY", 64)
+    x = torch.tensor(walk(rng, 12, 90, 2), requires_grad=True)
+    paths = [path[: 90 - 8 * k] for k, path in enumerate(x)]
+    chosen = rs.signature(paths, words=rs.signature_words(2, 4))
+    gradients = (
+        torch.autograd.grad(s.square().sum(), x, retain_graph=True)
+        for s in (chosen, rs.signature(paths, 4))
+    )
+    torch.testing.assert_close(*gradients)

@@ -86,11 +86,11 @@ class Port(NamedTuple):
 
 
 class Carry(NamedTuple):
-    """Before each step, `count` slots are copied, with those from `extra` added unless it is 0."""
+    """Before each step, `length` slots are copied, with those from `extra` added unless it is 0."""
 
     to: int = 0
     source: int = 0
-    count: int = 0
+    length: int = 0
     extra: int = 0
 
 
@@ -151,7 +151,7 @@ def _plan(
     pointers = map(numba.types.CPointer, (Lanes(number) if width > 1 else number, numba.int32))
     program, table = rule.reverse(rule) if back else (rule.program, rule.table)
     function = routine(program, tuple(pointers))
-    slots = rule.slots * (1 + back) + carry.count * bool(carry.extra)
+    slots = rule.slots * (1 + back) + carry.length * bool(carry.extra)
     require(slots * width * dtype.itemsize, "the work on one row", "lower the depth")
     head = [
         function,

@@ -126,7 +126,7 @@ class Functional:
         return self._sum((word, c / number) for word, c in self.terms.items())
 
     def __pow__(self, power: int) -> "Functional":
-        return math.prod([self] * integer(power, "the power", 0), start=self._lift(1))  # type: ignore[call-overload]
+        return math.prod([self] * integer(power, "the power", 0), start=self._lift(1))
 
     def __repr__(self) -> str:
         return f"Functional({self.terms}{f', mode={self.mode!r}' if self.mode else ''})"

@@ -101,13 +101,13 @@ _CHANNELS, _TERMS, _X, _X_SIZE, _S, _S_SIZE, _SLOTS, _STAGES = range(8)
 
 
 @inner
-def _stages(memory: Pointer, table: Pointer, least: int) -> None:
+def _stages(memory: Pointer, table: Pointer, least: Any) -> None:
     """r_k = c_k (unit + s) + x r_(k+1), down to k = `least`. Stage k needs k levels fewer."""
     x, s = at(memory, table[_X]), at(memory, table[_S])
     zero, unit, c = memory[0], memory[1], at(memory, 2)
     for k in range(table[_TERMS] - 1, least - 1, -1):
         stage = at(table, _STAGES + 2 * k)
-        r, length, factor = at(memory, stage[0]), np.int64(stage[1]), c[k]
+        r, length, factor = at(memory, stage[0]), stage[1], c[k]
         for w in range(min(length, table[_S_SIZE])):
             r[w] = factor * s[w]
         for w in range(table[_S_SIZE], length):
@@ -131,7 +131,7 @@ def _horner_pullback(memory: Pointer, table: Pointer) -> None:
     x, x_bar, s_bar = at(memory, table[_X]), at(bars, table[_X]), at(bars, table[_S])
     for k in range(table[_TERMS]):
         stage = at(table, _STAGES + 2 * k)
-        bar, length, factor = at(bars, stage[0]), np.int64(stage[1]), c[k]
+        bar, length, factor = at(bars, stage[0]), stage[1], c[k]
         for w in range(min(length, table[_S_SIZE])):
             s_bar[w] += factor * bar[w]
         if k + 1 < table[_TERMS]:

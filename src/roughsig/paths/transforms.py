@@ -43,12 +43,7 @@ def lead_lag(paths: Paths) -> Any:
     """
 
     def transform(x: Any) -> Any:
-        xp, (*shape, length, channels) = namespace(x), x.shape
-        if xp is np:  # the same, in one pass
-            twice = np.repeat(x, 4, axis=-2).reshape(*shape, 2 * length * 2 * channels)
-            return twice[..., channels:-channels].reshape(*shape, 2 * length - 1, 2 * channels)
-        twice = xp.stack([x, x], axis=-2).reshape(*shape, 2 * length, channels)
-        return xp.concat([twice[..., :-1, :], twice[..., 1:, :]], axis=-1)
+        return _side_by_side(x, np.arange(1, 4 * x.shape[-2] - 1).reshape(-1, 2) // 4)
 
     return _each(transform, _points(paths, "lead_lag"))
 
@@ -76,8 +71,8 @@ def add_lags(paths: Paths, lags: int | Sequence[int], *, lengths: Any = None) ->
 
     def transform(x: Any, lengths: Any) -> Any:
         length = x.shape[-2]
-        copies = [x[..., np.maximum(np.arange(length) - min(lag, length), 0), :] for lag in delays]
-        x = namespace(x).concat([x, *copies], axis=-1)
+        back = np.array([0, *(min(lag, length) for lag in delays)])
+        x = _side_by_side(x, np.maximum(np.arange(length)[:, None] - back, 0))
         return x if lengths is None else _hold(x, _last_points(x, lengths))
 
     if batch.ragged:
@@ -106,6 +101,24 @@ def _split(batch: Batch) -> list[Any]:
 
 def _each(transform: Callable[[Any], Any], batch: Batch) -> Any:
     return list(map(transform, _split(batch))) if batch.ragged else transform(_array(batch))
+
+
+def _side_by_side(x: Any, index: np.ndarray) -> Any:
+    """The path whose point i is the points `index[i]` of x, side by side."""
+    picked = x.take(index, axis=-2) if isinstance(x, np.ndarray) else x[..., index, :]
+    return picked.reshape(*x.shape[:-2], len(index), index.shape[1] * x.shape[-1])
+
+
+def _with_first_channel(first: Any, x: Any) -> Any:
+    xp = namespace(x)
+    dtype = xp.result_type(x, first)
+    if xp is not np:
+        columns = xp.broadcast_to(first, x.shape[:-1])[..., None], x
+        return xp.concat([xp.astype(column, dtype, copy=False) for column in columns], axis=-1)
+    out = np.empty((*x.shape[:-1], x.shape[-1] + 1), dtype)
+    point = f"V{x.shape[-1] * dtype.itemsize}"  # as one item, a point copies twice as fast
+    out[..., 0], out[..., 1:].view(point)[...] = first, np.ascontiguousarray(x, dtype).view(point)
+    return out
 
 
 def _first(items: Any) -> Any:
@@ -175,10 +188,7 @@ def _add_time(x: Any, times: Any, lengths: Any, name: str, path: str) -> Any:
         times = xp.astype(
             beside(np.arange(length), x, last.dtype) / xp.clip(last, 1, None), x.dtype
         )
-    xp = namespace(x)
-    dtype = xp.result_type(x, times)
-    columns = xp.broadcast_to(times, shape)[..., None], x
-    timed = xp.concat([xp.astype(column, dtype, copy=False) for column in columns], axis=-1)
+    timed = _with_first_channel(times, x)
     return timed if last is None else _hold(timed, last)
 
 
