@@ -67,6 +67,7 @@ LONG = {
     "stepped windows": lambda x: rs.window_signatures(x, 3, 700, 10),
     "semimartingale": lambda x: rs.semimartingale_signature(x, 3),
     "chosen": lambda x: rs.signature(x, words=[(0, 1) * 5]),
+    "chosen, in pieces": lambda x: rs.signature(x, words=[(0, 1, 1, 0, 1, 0), (1, 1), (1, 0, 1)]),
 }
 
 

@@ -108,7 +108,8 @@ def test_logarithms_of_many_paths_come_in_chunks(rng):
 def test_chosen_words(rng):
     x, words = walk(rng, 11, 20, 3), [(2, 0, 1, 1), (1,), (2, 0), (0, 0, 0), (1,)]
     columns = [rs.signature_words(3, 4).index(word) for word in words]
-    for paths in x, x[0], rs.RoughPath.from_path(x, 1, 2), rs.RoughPath.from_path(x, 2, 5):
+    long = walk(rng, 2, 30_000, 3)
+    for paths in x, x[0], long, rs.RoughPath.from_path(x, 1, 2), rs.RoughPath.from_path(x, 2, 5):
         close(rs.signature(paths, words=words), rs.signature(paths, 4)[..., columns])
     wide = walk(rng, 20, 9500)
     wanted = rs.signature(wide[:, [9499, 7]], 8)[rs.signature_words(2, 8).index((0, 1) * 4)]
