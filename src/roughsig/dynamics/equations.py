@@ -4,34 +4,25 @@ On each segment or block of the control, Y follows an ordinary equation for unit
 y' = sum_w l_w W_w(y), with l the increment or the log-signature.
 """
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from roughsig._engine.bridge import Spec, apply, framework
 from roughsig.dynamics.errors import BlowUpError
-from roughsig.dynamics.fields import Fields, as_state, autodiff, field_matrix, like, taylor
-from roughsig.paths.gate import Batch, Paths, as_batch, integer, namespace
-
-Velocity = Callable[[Any, Any], Any]  # from states and their blocks to y'
-
-# Dormand and Prince's pair: the last row gives the fifth-order step, and _ERROR its gap from the
-# fourth-order one.
-_STAGES = (
-    (1 / 5,),
-    (3 / 40, 9 / 40),
-    (44 / 45, -56 / 15, 32 / 9),
-    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
-    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
-    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+from roughsig.dynamics.fields import (
+    Fields,
+    Function,
+    as_state,
+    autodiff,
+    detached,
+    field_matrix,
+    like,
+    taylor,
 )
-_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
-_SHORTEST_STEP = 1e-12
-_MOST_STEPS = 100_000  # on one segment
+from roughsig.dynamics.stepping import Stepper
+from roughsig.paths.gate import Batch, Paths, as_batch, integer, namespace
 
 
 def solve(
@@ -86,18 +77,16 @@ def solve(
         model, np.zeros((*shape, 1))
     )  # PyTorch's jvp refuses a broadcast view
     y = y.reshape((len(owners), y.shape[-1]))
-    values = batch.values + apply(_FiniteControls(batch.layout()), _detached(batch.values))
+    values = batch.values + apply(_FiniteControls(batch.layout()), detached(batch.values))
     blocks = like(model, _blocks(batch, values, owners))
-    velocity = _velocity(fields, batch, y, batched)
+    stepper = Stepper(_matrices(fields, batch, y, batched), y)
     with np.errstate(all="ignore"):
         if not len(owners):
             states = xp.zeros_like(y)[None][[0] * (np.shape(controls)[-2])]
         elif steps is None:
-            states = _adaptive(
-                velocity, y, blocks, tol, lambda path: batch.label(int(owners[path]))
-            )
+            states = stepper.adaptive(y, blocks, tol, lambda path: batch.label(int(owners[path])))
         else:
-            states = _fixed(velocity, y, blocks, integer(steps, "steps"))
+            states = stepper.fixed(y, blocks, integer(steps, "steps"))
     finite = like(model, xp.all(xp.isfinite(states), axis=-1))
     states = xp.moveaxis(states + apply(_FiniteStates(batch.layout(), owners), finite), 0, 1)
     if batch.ragged:
@@ -111,12 +100,6 @@ def _model(values: Any, y: Any, initial: Any) -> Any:
     return max(candidates, key=lambda x: (framework(x) != "numpy", x.dtype.itemsize))
 
 
-def _detached(x: Any) -> Any:
-    if framework(x) == "jax":
-        return autodiff(x).lax.stop_gradient(x)
-    return x.detach() if framework(x) == "torch" else x
-
-
 def _blocks(batch: Batch, values: Any, owners: np.ndarray) -> Any:
     """Increments or log-signatures as (steps, paths, width), zero past the end of a path."""
     lengths, starts = batch.lengths[owners], batch.offsets[owners]
@@ -125,100 +108,19 @@ def _blocks(batch: Batch, values: Any, owners: np.ndarray) -> Any:
     return rows * like(rows, index < lengths)[..., None] if batch.degree else rows[1:] - rows[:-1]
 
 
-def _velocity(fields: Fields, batch: Batch, y: Any, batched: bool) -> Velocity:
+def _matrices(fields: Fields, batch: Batch, y: Any, batched: bool) -> Function:
+    """From states to W_w(y) as (paths, n, words), for the words of a block."""
     matrix = field_matrix(fields, batch.channels)
     if batch.degree > 1:
         one = (lambda y: matrix(y[None])[0]) if batched else matrix
-        return autodiff(y).vmap(lambda y, log: log @ taylor(one, lambda z: z, batch.degree, y)[1])
+        return autodiff(y).vmap(lambda y: taylor(one, lambda z: z, batch.degree, y)[1].T)
     if batched:
-        matrices = matrix
-    elif framework(y) != "numpy":
-        matrices = autodiff(y).vmap(matrix)
-    else:
-
-        def matrices(y: Any) -> Any:
-            return np.array([matrix(state) for state in y])
-
+        return matrix
+    if len(y) == 1:
+        return lambda y: matrix(y[0])[None]
     if framework(y) == "numpy":
-        return lambda y, du: np.einsum("pnd,pd->pn", matrices(y), du)
-    return lambda y, du: (matrices(y) * du[:, None, :]).sum(-1)
-
-
-def _combine(weights: tuple[float, ...], slopes: list[Any]) -> Any:
-    first, *rest = (weight * slope for weight, slope in zip(weights, slopes) if weight)
-    return sum(rest, first)
-
-
-def _step(velocity: Velocity, y: Any, block: Any) -> tuple[Any, list[Any]]:
-    slopes, stage = [], y
-    for weights in _STAGES:
-        slopes.append(velocity(stage, block))
-        stage = y + _combine(weights, slopes)
-    return stage, slopes
-
-
-def _trial(velocity: Velocity, y: Any, block: Any, h: float) -> tuple[Any, Any]:
-    """A step, and each path's estimated relative error."""
-    xp, (end, slopes) = namespace(y), _step(velocity, y, block := h * block)
-    gap = _detached(_combine(_ERROR, [*slopes, velocity(end, block)]))
-    size = xp.abs(_detached(end))  # size * 0 is NaN if the step overflowed
-    return end, xp.max(xp.abs(gap) / xp.where(size > 1, size, 1.0) + size * 0, axis=-1)
-
-
-def _adaptive(velocity: Velocity, y: Any, blocks: Any, tol: float, label: Any) -> Any:
-    """Steps chosen by their error, the same for all paths so that the fields see one batch."""
-    xp, states, trial, h = namespace(y), [y], partial(_trial, velocity), 1.0
-    if framework(y) == "jax":
-        trial = autodiff(y).jit(trial)
-    allowed = max(tol / (10 + len(blocks)), float(xp.finfo(y.dtype).eps))
-    for index, block in enumerate(blocks):
-        left, trials = 1.0, 0
-        while left:
-            step = left / math.ceil(left / h - 1e-9)
-            end, errors = trial(y, block, step)
-            ratio = _known(xp.max(errors)) / allowed
-            if ratio <= 1:
-                y, left = end, left - step
-            h = min(1.0, step * (min(5.0, 0.9 * (ratio + 1e-9) ** -0.2) if ratio < 1e3 else 0.2))
-            trials += 1
-            if left and (h < _SHORTEST_STEP or trials > _MOST_STEPS):
-                path = int(xp.argmax(xp.where(xp.isnan(errors), math.inf, errors)))
-                size = _known(xp.max(xp.abs(y[path])))
-                if not math.isfinite(size):
-                    raise ValueError("initial has a value that is missing or infinite")
-                raise BlowUpError(
-                    f"the solution for {label(path)} blows up at time {index + 1 - left:.6g}, "
-                    f"counted in points of the control; the state has size {size:.3g}, and the "
-                    "fields are too large, too stiff or undefined there"
-                )
-        states.append(y)
-    return xp.stack(states)
-
-
-def _known(number: Any) -> float:
-    try:
-        return float(_detached(number))
-    except (TypeError, RuntimeError) as error:
-        raise TypeError(
-            "choosing steps needs values, which jit and vmap hide; pass steps=, such as steps=1"
-        ) from error
-
-
-def _fixed(velocity: Velocity, y: Any, blocks: Any, steps: int) -> Any:
-    xp, states = namespace(y), [y]
-    if framework(y) == "jax":  # as loops of JAX's, which compile once whatever their length
-        lax = autodiff(y).lax
-
-        def advance(y: Any, block: Any) -> tuple[Any, Any]:
-            y = lax.fori_loop(0, steps, lambda _, y: _step(velocity, y, block)[0], y)
-            return y, y
-
-        return xp.concat([y[None], lax.scan(advance, y, blocks / steps)[1]])
-    for block in blocks / steps:
-        for _ in range(steps):
-            y = _step(velocity, y, block)[0]
-        states.append(y)
-    return xp.stack(states)
+        return lambda y: np.array([matrix(state) for state in y])
+    return autodiff(y).vmap(matrix)
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,14 @@ def field_matrix(fields: Fields, channels: int) -> Function:
             "field for each, and add a time channel for a drift"
         )
     named = [(field, f"fields[{i}]") for i, field in enumerate(fields)]
-    return lambda y: namespace(y).stack([_value(v, y, y.shape, name) for v, name in named], axis=-1)
+
+    def matrix(y: Any) -> Any:
+        columns = [_value(field, y, y.shape, name) for field, name in named]
+        if isinstance(y, np.ndarray):  # four times as quick as np.stack
+            return np.array(columns).transpose((*range(1, y.ndim + 1), 0))
+        return namespace(y).stack(columns, axis=-1)
+
+    return matrix
 
 
 def autodiff(y: Any) -> Any:
@@ -141,12 +148,21 @@ def like(model: Any, value: Any) -> Any:
     return xp.asarray(value, dtype=model.dtype)
 
 
+def detached(x: Any) -> Any:
+    """The same values, with no gradient."""
+    if framework(x) == "jax":
+        return autodiff(x).lax.stop_gradient(x)
+    return x.detach() if framework(x) == "torch" else x
+
+
 def _along(function: Function, y: Any, direction: Any) -> Any:
     return autodiff(y).jvp(function, (y,), (direction,))[1]
 
 
 def _value(field: Function, y: Any, shape: tuple[int, ...], name: str) -> Any:
     value = field(y)
+    if type(value) is type(y) and value.shape == shape and value.dtype == y.dtype:
+        return value
     if framework(y) == "numpy" and framework(value) != "numpy":
         raise TypeError(f"{name} returned a tensor for a NumPy state; pass the state as a tensor")
     if framework(y) != "numpy" and isinstance(value, list | tuple):
