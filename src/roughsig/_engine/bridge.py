@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from roughsig._engine.cuda import Device, DeviceArray, device_index
+from roughsig._engine.cuda import Device, DeviceArray, device_index, device_of
 from roughsig._engine.cuda_rows import converted
 
 Spec = tuple[tuple[int, ...], DTypeLike]
@@ -110,7 +110,7 @@ class _Placed:
         return self.operation.outputs(*inputs)
 
     def _call(self, function: Callable[..., Any], *arrays: Any) -> Sequence[Any]:
-        if any(isinstance(x, DeviceArray) for x in arrays):
+        if device_of(arrays):
             return function(*arrays)
         with Device(self.index) as device:
             found = function(*(map(device.upload, arrays) if self.on_device else arrays))
@@ -147,6 +147,12 @@ def framework(*values: Any) -> Framework:
             raise TypeError(f"the arguments mix {mixed}; convert them to one framework")
         found = kind
     return found
+
+
+def to_numpy(x: Any) -> NDArray[Any]:
+    """The values of any array, on the host and without a gradient."""
+    kind = framework(x)
+    return np.asarray(x.detach().cpu() if kind == "torch" else x.get() if kind == "cupy" else x)
 
 
 def stand_in(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:

@@ -101,7 +101,10 @@ def _torch_dtype(dtype: np.dtype) -> torch.dtype:
     return getattr(torch, dtype.name)
 
 
-_FLOATS = {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
+_FLOATS: dict[Any, np.dtype] = {
+    torch.float32: np.dtype(np.float32),
+    torch.float64: np.dtype(np.float64),
+}
 _HOST = contextlib.nullcontext()
 
 
@@ -146,7 +149,7 @@ def _tensors(arrays: Sequence[Any], taken: Sequence[Any]) -> list[Tensor]:
 
 
 def _moved(operation: Operation, outputs: list[Tensor], place: torch.device | None) -> list[Tensor]:
-    """The result goes to the inputs' device, and so do residuals of floats that are needed there."""
+    """The result goes to the inputs' device, and so do any floats that are needed there."""
     if place is None:
         return outputs
     return [

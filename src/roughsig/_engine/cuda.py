@@ -43,6 +43,13 @@ def device_index(device: Any) -> int | None:
     return int(number or 0) if kind == "cuda" else None
 
 
+def device_of(arrays: Any) -> "Device | None":
+    for array in arrays:
+        if isinstance(array, DeviceArray):
+            return array.device
+    return None
+
+
 class Device:
     """One stream of one GPU. Use it inside a `with` block; only downloads wait for it.
 
@@ -149,7 +156,8 @@ class DeviceArray:
     def __getitem__(self, rows: Any) -> "DeviceArray":
         """A view of one row, or of consecutive rows."""
         rows = rows[0] if isinstance(rows, tuple) and rows[1:] == (...,) else rows
-        found, shape = range(self.shape[0])[rows], self.shape[1:]
+        found: Any = range(self.shape[0])[rows]
+        shape = self.shape[1:]
         size = math.prod(shape) * self.dtype.itemsize
         if isinstance(found, range):
             found, shape = found.start, (len(found), *shape)

@@ -73,6 +73,10 @@ def scale_columns(values: DeviceArray, factors: np.ndarray) -> DeviceArray:
     return _each(_take, out, values, *_tables(values, None, None, None, factors))
 
 
+def take_columns(values: DeviceArray, columns: np.ndarray) -> DeviceArray:
+    return transposed(take(transposed(values), columns, None, None))
+
+
 def stack(x: DeviceArray, y: DeviceArray) -> DeviceArray:
     out = x.device.empty((len(x) + len(y), width := max(x.shape[1], y.shape[1])))
     for part, rows in ((x, np.s_[: len(x)]), (y, np.s_[len(x) :])):
@@ -174,11 +178,13 @@ def _distances(points: Array, offsets: Array, weights: Array, centres: Array, ou
         out[len(points) + path] = 4 * radius
 
 
-def distances(points: DeviceArray, offsets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+def distances(
+    points: DeviceArray, offsets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """As `kernels.static.distances`: the summary that the planner works from."""
     device, paths = points.device, len(offsets) - 1
     centres, out = device.empty((paths, len(weights))), device.empty((len(points) + paths,))
     tables = device.upload_all(offsets, weights)
     device.launch(_distances, paths * BLOCK, BLOCK, points, *tables, centres, out)
     found = np.asarray(out)
-    return [found[: len(points)], found[len(points) :]]
+    return found[: len(points)], found[len(points) :]

@@ -12,7 +12,7 @@ from roughsig._engine.cuda_compile import device_function
 
 
 def _view(array: DeviceArray) -> np.ndarray:
-    memory = (ctypes.c_char * array.nbytes).from_address(array.address) if array.size else b""
+    memory: Any = (ctypes.c_char * array.nbytes).from_address(array.address) if array.size else b""
     return np.frombuffer(memory, array.dtype).reshape(array.shape)
 
 

@@ -13,6 +13,12 @@ from roughsig._engine.cuda import DeviceArray
 Rows = Any
 
 
+def first_columns(values: Rows, count: int) -> Rows:
+    if isinstance(values, DeviceArray):
+        return values if values.shape[1] == count else scale_columns(values, np.ones(count))
+    return values[:, :count]
+
+
 def take(values: Rows, rows: np.ndarray, factors: Any = None, last: Any = None) -> Rows:
     """Some rows, each times its factor, or else followed by one `last` number."""
     if isinstance(values, DeviceArray):
@@ -29,6 +35,12 @@ def take_pullback(bar: Rows, rows: np.ndarray, factors: Any, count: int) -> Rows
     out = np.zeros((count, bar.shape[1]))
     np.add.at(out, rows, bar if factors is None else bar * factors[:, None])
     return out
+
+
+def take_columns(values: Rows, columns: np.ndarray) -> Rows:
+    if isinstance(values, DeviceArray):
+        return cuda_rows.take_columns(values, columns)
+    return values.take(columns, axis=1)
 
 
 def scale_columns(values: Rows, factors: np.ndarray) -> Rows:

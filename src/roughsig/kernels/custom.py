@@ -122,7 +122,7 @@ class Custom(Static):
 
     def measure(self, points: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
         own, between = self._neighbours(points)
-        return measure_by_values(own, between, points, offsets)
+        return measure_by_values(own, between, (points[1:] != points[:-1]).any(axis=1), offsets)
 
 
 def table(function: Callable[[Any, Any], Any], batches: list[Any]) -> Any:

@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from roughsig._engine import rows
+from roughsig._engine.cuda import DeviceArray
+from roughsig.kernels.cuda import gram
 from roughsig.kernels.errors import AccuracyError
 from roughsig.kernels.lift import Lift
 from roughsig.kernels.planner import Choice, Failed, Planner, log_sizes
@@ -53,12 +57,21 @@ class Scaling:
         return values
 
 
-def fill(problem: Problem, planner: Planner | None, choice: Choice, out: np.ndarray) -> None:
+def fill(problem: Problem, planner: Planner | None, choice: Choice, out: Any) -> None:
     """Solve every pair into `out`, which has a row for each."""
     scaling, pairs = Scaling(problem, choice.diagonal), problem.pairs
     if isinstance(pairs, Gram) and not pairs.shift and choice.diagonal is not None:
         paths = np.arange(len(problem.pieces))
         scaling.results(choice.diagonal, paths, paths, out.dtype)  # any overflow shows here, early
+    if isinstance(out, DeviceArray):
+        # No entry exceeds the diagonal's, so there is seldom a reason to wait for the GPU.
+        assert isinstance(pairs, Gram) and choice.diagonal
+        doubt = log_sizes(choice.diagonal).max() > np.finfo(out.dtype).maxexp - 2
+        if gram.fill(choice.lift, pairs, scaling.norms, out, doubt and not problem.normalize):
+            return
+        fill(problem, planner, choice, named := np.empty(out.shape, out.dtype))  # the overflow
+        out.assign(named)
+        return
     for i, j, places in pairs.slabs():
         solved = choice.everything or (
             planner.solve(choice, i, j) if planner else choice.lift.solve(i, j)
@@ -68,7 +81,7 @@ def fill(problem: Problem, planner: Planner | None, choice: Choice, out: np.ndar
             out[place] = values
 
 
-def evaluate(problem: Problem, out: np.ndarray) -> Choice:
+def evaluate(problem: Problem, out: Any) -> Choice:
     """Plan, and fill `out`."""
     planner = Planner(problem)
     while True:
@@ -81,40 +94,52 @@ def evaluate(problem: Problem, out: np.ndarray) -> Choice:
 
 
 def _seeds(
-    problem: Problem, lift: Lift, cotangent: np.ndarray, results: np.ndarray
+    problem: Problem, scaling: Scaling, cotangent: Any, results: Any, of_norms: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Pairs, with the cotangents of their unnormalised kernels as (mantissas, exponent)."""
-    paths = np.arange(len(problem.pieces))
-    scaling = Scaling(problem, lift.solve(paths, paths) if problem.normalize else None)
-    of_norms = np.zeros(len(paths))
+    """Pairs, with the cotangents of their unnormalised kernels as (mantissas, exponent).
+
+    The gradient in each log k(x, x) is added to `of_norms`.
+    """
+    cotangent, results = (
+        np.asarray(array, np.float64).reshape(math.prod(problem.pairs.shape), -1)
+        for array in (cotangent, results)
+    )
     for i, j, places in problem.pairs.slabs():
         bar = sum(cotangent[place] for place in places) / np.where(i == j, len(places), 1)[:, None]
         if scaling.norms is not None:
             bar[i == j] = 0.0
             shrink = (bar * results[places[0]])[:, 0] / -2
-            of_norms += np.bincount(i, shrink, len(paths)) + np.bincount(j, shrink, len(paths))
+            of_norms += sum(np.bincount(k, shrink, len(of_norms)) for k in (i, j))
         if not (used := bar.any(axis=1)).all():
             i, j, bar = i[used], j[used], bar[used]
         factor, exponent = scaling(i, j)
-        yield i, j, np.column_stack([bar * factor, np.broadcast_to(exponent, len(i))])
-    if scaling.norms is not None:
-        seeds = np.column_stack(
-            [of_norms / scaling.norms.mantissas[:, 0], -scaling.norms.exponents]
-        )
-        yield paths, paths, seeds
+        if len(i):
+            yield i, j, np.column_stack([bar * factor, np.broadcast_to(exponent, len(i))])
 
 
 def pullback(
-    problem: Problem, lift: Lift, cotangent: np.ndarray, results: np.ndarray, of_weights: bool
-) -> tuple[np.ndarray | None, np.ndarray]:
+    problem: Problem, lift: Lift, cotangent: Any, results: Any, of_weights: bool
+) -> tuple[rows.Rows | None, np.ndarray]:
     """The gradients in the pieces (None if zero) and, if asked for, in the weights."""
-    total, weights = None, np.zeros(len(problem.weights or ()))
-    for i, j, seeds in _seeds(problem, lift, cotangent, results):
-        if len(i):
-            gradient = lift.pullback(i, j, seeds)
-            total = gradient if total is None else total + gradient
-            if of_weights:
-                terms = lift.levels(i, j)
-                found = (seeds[:, 0] * np.exp2(seeds[:, 1] + terms.exponents)) @ terms.mantissas
-                weights[: len(found)] += found
+    paths, pairs = np.arange(len(problem.pieces)), problem.pairs
+    scaling = Scaling(problem, lift.solve(paths, paths) if problem.normalize else None)
+    of_norms, weights = np.zeros(len(paths)), np.zeros(len(problem.weights or ()))
+
+    def pulled(i: np.ndarray, j: np.ndarray, seeds: np.ndarray) -> rows.Rows:
+        if of_weights:
+            terms = lift.levels(i, j)
+            found = (seeds[:, 0] * np.exp2(seeds[:, 1] + terms.exponents)) @ terms.mantissas
+            weights[: len(found)] += found
+        return lift.pullback(i, j, seeds)
+
+    if isinstance(cotangent, DeviceArray) and isinstance(pairs, Gram) and not of_weights:
+        terms = gram.pullbacks(lift, pairs, scaling.norms, cotangent, results, of_norms)
+    else:
+        terms = (pulled(*slab) for slab in _seeds(problem, scaling, cotangent, results, of_norms))
+    total: rows.Rows = None
+    for term in terms:
+        total = term if total is None else rows.add(total, term)
+    if (norms := scaling.norms) is not None and total is not None:
+        seeds = np.column_stack([of_norms / norms.mantissas[:, 0], -norms.exponents])
+        total = rows.add(total, pulled(paths, paths, seeds))
     return None if total is None else lift.unlift(total), weights

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.bridge import framework, traceable
+from roughsig._engine.cuda import device_index
 from roughsig.kernels.plan import Plan, make_plan
 from roughsig.kernels.request import Request, checked_weights
 from roughsig.kernels.routes.jumps import Jumps
@@ -30,6 +31,7 @@ class SignatureKernel:
         normalize: divide by sqrt(k(x, x) k(y, y)), which may be past the range of a float.
         weights: nonnegative w_0..w_M for the levels, or a function k -> w_k, summed to `tol`.
         solver: `LogPDE` or `PredictorCorrector`, to fix the approximation yourself.
+        device: "cuda", to compute on a GPU for arrays on the host. Those on a GPU need no setting.
 
     Arrays give arrays. PyTorch and JAX tensors give tensors, with gradients.
 
@@ -43,6 +45,7 @@ class SignatureKernel:
     normalize: bool = False
     weights: Sequence[float] | Callable[[int], float] | None = None
     solver: Solver | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.static, type) or not (
@@ -59,6 +62,8 @@ class SignatureKernel:
             raise TypeError(f"normalize must be True or False, not {self.normalize!r}")
         if not (self.solver is None or isinstance(self.solver, Solver)):
             raise TypeError(f"solver must be LogPDE or PredictorCorrector, not {self.solver!r}")
+        if device_index(self.device) is not None:
+            object.__setattr__(self, "device", str(self.device))
         object.__setattr__(self, "tol", float(self.tol))
         object.__setattr__(self, "normalize", bool(self.normalize))
         if (
@@ -102,7 +107,7 @@ class SignatureKernel:
                 raise ValueError("give a depth: only a list of weights has one of its own")
             depth = len(self.weights) - 1
         ones = (1.0,) * (integer(depth, "depth", 0) + 1)
-        plain = SignatureKernel(self.static, self.tol, False, ones, self.solver)
+        plain = SignatureKernel(self.static, self.tol, False, ones, self.solver, self.device)
         return Request.of(plain, x, y, gram=False, apart=True).run()
 
     def plan(self, X: Paths, Y: Paths = None) -> Plan:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from roughsig._engine.cuda import DeviceArray
 from roughsig.kernels import schedule
+from roughsig.kernels.cuda import schedule as cuda_schedule
 from roughsig.kernels.pieces import Pullback
 from roughsig.kernels.schedule import Lifted, Solved
 from roughsig.kernels.tile import Rule
@@ -43,19 +45,23 @@ class Swept:
     # If the paths and their order are reversed: which row here is at each row of the original.
     mirror: np.ndarray | slice | None = None
 
+    @property
+    def driver(self) -> Any:
+        return cuda_schedule if isinstance(self.lifted.steps, DeviceArray) else schedule
+
     def solve(
         self, i: np.ndarray, j: np.ndarray, border: float = 1.0, watch: bool = False
     ) -> Solved:
         if self.mirror is not None:
             last = len(self.lifted.offsets) - 2
             i, j = last - i, last - j
-        return schedule.solve(self.lifted, self.rule, i, j, border, watch)
+        return self.driver.solve(self.lifted, self.rule, i, j, border, watch)
 
     def levels(self, i: np.ndarray, j: np.ndarray) -> Solved:
-        return schedule.solve(self.lifted, replace(self.rule, apart=True), i, j)  # type: ignore[type-var]
+        return self.driver.solve(self.lifted, replace(self.rule, apart=True), i, j)  # type: ignore[type-var]
 
     def pullback(self, i: np.ndarray, j: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-        return schedule.solve_pullback(self.lifted, self.rule, i, j, seeds)
+        return self.driver.solve_pullback(self.lifted, self.rule, i, j, seeds)
 
     def unlift(self, gradient: np.ndarray) -> np.ndarray:
         assert self.back

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roughsig._engine import memory
+from roughsig._engine import memory, rows
+from roughsig._engine.cuda import DeviceArray
+from roughsig._engine.rows import Rows, increments, increments_pullback
 from roughsig.algebra import tensors
 from roughsig.kernels.static import Linear, Static
 from roughsig.paths.gate import Batch
-from roughsig.signatures.blocks import block_signatures, block_signatures_pullback
+from roughsig.signatures import anywhere
 
-Pullback = Callable[[np.ndarray], np.ndarray]
+Pullback = Callable[[Rows], Rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Pieces:
     the piece's log-signature, which at degree 1 is its increment, and zero for the start.
     """
 
-    values: np.ndarray
+    values: Rows  # on the host or on a GPU; all else is on the host
     offsets: np.ndarray
     channels: int
     degree: int
@@ -34,17 +36,18 @@ class Pieces:
         return len(self.offsets) - 1
 
     @property
+    def on_device(self) -> bool:
+        return isinstance(self.values, DeviceArray)
+
+    @property
     def counts(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1] - 1
 
 
 def join(x: Pieces, y: Pieces) -> Pieces:
     """Both batches as one, the lower degree padded with zero levels."""
-    values = np.zeros((len(x.values) + len(y.values), max(x.values.shape[1], y.values.shape[1])))
-    values[: len(x.values), : x.values.shape[1]] = x.values
-    values[len(x.values) :, : y.values.shape[1]] = y.values
     return Pieces(
-        values,
+        rows.stack(x.values, y.values),
         np.concatenate([x.offsets, y.offsets[1:] + len(x.values)]),
         x.channels,
         max(x.degree, y.degree),
@@ -56,21 +59,6 @@ def join(x: Pieces, y: Pieces) -> Pieces:
 def levels_of(channels: int, degree: int) -> np.ndarray:
     """The level of each coordinate of a tensor."""
     return np.repeat(np.arange(1, degree + 1), channels ** np.arange(1, degree + 1))
-
-
-def increments(points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The step to each point, which is zero for a path's first."""
-    steps = np.empty_like(points)
-    np.subtract(points[1:], points[:-1], out=steps[1:])
-    steps[offsets[:-1]] = 0.0
-    return steps
-
-
-def increments_pullback(bar: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    out = bar.copy()
-    out[offsets[:-1]] = 0.0
-    out[:-1] -= out[1:].copy()
-    return out
 
 
 def _cuts(offsets: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,36 +75,30 @@ def _from_points(batch: Batch, static: Static, block: int) -> tuple[Pieces, Pull
     points, offsets, kept, linear = batch.values, batch.offsets, None, isinstance(static, Linear)
     if block > 1:
         kept, offsets = _cuts(offsets, block)
-        points = points[kept]
+        points = rows.take(points, kept)
     sizes, reaches = (np.sqrt(s * static.amplitude) for s in static.measure(points, offsets))
     scale = math.sqrt(static.amplitude)
 
-    def pullback(bar: np.ndarray) -> np.ndarray:
-        bar = bar[:, : batch.channels]
+    def pullback(bar: Rows) -> Rows:
+        bar = rows.first_columns(bar, batch.channels)
         if linear:
-            bar = increments_pullback(bar * scale, offsets)
-        if kept is None:
-            return bar
-        out = np.zeros_like(batch.values)
-        out[kept] = bar
-        return out
+            bar = increments_pullback(bar, offsets, scale)
+        return bar if kept is None else rows.take_pullback(bar, kept, None, len(batch.values))
 
-    values = increments(points, offsets) if linear else points
-    if linear and scale != 1:
-        values *= scale
+    values = increments(points, offsets, scale) if linear else points
     return Pieces(values, offsets, batch.channels, int(linear), sizes, reaches), pullback
 
 
 def _from_logarithms(
-    logs: np.ndarray, offsets: np.ndarray, channels: int, degree: int, amplitude: float
+    logs: Rows, offsets: np.ndarray, channels: int, degree: int, amplitude: float
 ) -> tuple[Pieces, np.ndarray]:
     """Pieces from log-signatures that already have a row for each start, and the dilation used."""
     levels = levels_of(channels, degree)
     dilation = math.sqrt(amplitude) ** levels
-    logs = logs * dilation
-    norms = np.sqrt(np.add.reduceat(logs**2, np.searchsorted(levels, range(1, degree + 1)), axis=1))
+    logs = rows.scale_columns(logs, dilation)
+    norms = np.sqrt(rows.squares(logs, np.searchsorted(levels, range(1, degree + 1))))
     # Roughly a diameter: lengths add like a random walk's, and level k counts by its k-th root.
-    drift = np.cumsum(logs[:, :channels], axis=0)
+    drift = np.asarray(rows.first_columns(logs, channels)).cumsum(axis=0)
     _, across = Linear().measure(drift, offsets)
     totals = np.add.reduceat(norms[:, 1:], offsets[:-1]) ** (1 / np.arange(2, degree + 1))
     reaches = np.sqrt(across) + totals.sum(axis=1)
@@ -130,13 +112,11 @@ def to_pieces(batch: Batch, static: Static, degree: int, block: int) -> tuple[Pi
     """
     channels = batch.channels
     if batch.degree:
-        starts = batch.offsets[:-1]
-        offsets = batch.offsets + np.arange(len(batch) + 1)
-        logs = np.insert(batch.values, starts, 0.0, axis=0)
+        offsets, count = batch.offsets + np.arange(len(batch) + 1), len(batch.values)
+        places = np.delete(np.arange(offsets[-1]), offsets[:-1])
+        logs = rows.take_pullback(batch.values, places, None, count + len(batch))
         pieces, dilation = _from_logarithms(logs, offsets, channels, batch.degree, static.amplitude)
-        return pieces, lambda bar: np.delete(
-            bar[:, : len(dilation)] * dilation, offsets[:-1], axis=0
-        )
+        return pieces, lambda bar: rows.take(rows.scale_columns(bar, dilation), places)
     if degree == 1 or block == 1 or channels == 1:  # no level but the first is left
         return _from_points(batch, static, block)
 
@@ -147,13 +127,13 @@ def to_pieces(batch: Batch, static: Static, degree: int, block: int) -> tuple[Pi
         "lower the degree or use longer blocks",
     )
     steps, runs = increments(batch.values, batch.offsets), np.concatenate([[0], kept + 1])
-    signatures = block_signatures(steps, runs, degree)
-    logs = tensors.log(signatures, channels)
+    signatures = anywhere.block_signatures(steps, runs, degree)
+    logs = anywhere.log(signatures, channels, degree)
     pieces, dilation = _from_logarithms(logs, offsets, channels, degree, static.amplitude)
 
-    def pullback(bar: np.ndarray) -> np.ndarray:
-        bar = tensors.log_pullback(bar[:, : len(dilation)] * dilation, signatures, channels)
-        bar = block_signatures_pullback(bar, steps, runs, degree)
+    def pullback(bar: Rows) -> Rows:
+        bar = anywhere.log_pullback(rows.scale_columns(bar, dilation), signatures, channels, degree)
+        bar = anywhere.block_signatures_pullback(bar, steps, runs, degree)
         return increments_pullback(bar, batch.offsets)
 
     return pieces, pullback

@@ -54,11 +54,11 @@ class Failed(Exception):
 class Planner:
     def __init__(self, problem: Problem, hopeful: bool = True) -> None:
         """Unless `hopeful`, no route is offered that needs every pair checked."""
-        self.problem, self.hopeful = problem, hopeful
+        self.problem, self.hopeful = problem, hopeful and not problem.pieces.on_device
         self.tol = problem.tol / (2 if problem.normalize else 1)
         self.target, self.excess, self.rounds = self.tol, math.inf, 0
         self.amplification = np.ones(len(problem.pieces))
-        self.depth = 0
+        self.depth, self.explicit = 0, problem.pieces.channels > 1 and not problem.pieces.on_device
         self.merging = problem.pieces.degree == 1 and not problem.fixed and problem.weights is None
         if problem.weights is not None:
             last = tails.last_level(problem)
@@ -71,7 +71,7 @@ class Planner:
         while True:
             proposal = self._propose()
             if not self.rounds and proposal.cost > _WORTH_CHOOSING and problem.pieces.degree:
-                choice = self._explicit(proposal.cost) if problem.pieces.channels > 1 else None
+                choice = self._explicit(proposal.cost) if self.explicit else None
                 if choice:
                     return choice
             self.rounds += 1

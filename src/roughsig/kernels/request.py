@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from roughsig._engine import memory
-from roughsig._engine.bridge import apply, framework
+from roughsig._engine.bridge import apply, framework, placed, to_numpy
+from roughsig._engine.cuda import device_of
+from roughsig._engine.rows import Rows, column_products
 from roughsig.kernels import custom, evaluate, small
 from roughsig.kernels.corrector import Corrector
 from roughsig.kernels.errors import AccuracyError
@@ -19,9 +21,10 @@ from roughsig.kernels.routes.explicit import Explicit
 from roughsig.kernels.routes.grid import Grid
 from roughsig.kernels.routes.jumps import JumpGrid
 from roughsig.kernels.solvers import PredictorCorrector, Solver
-from roughsig.kernels.static import Linear, Radial, Static
+from roughsig.kernels.static import Linear, Polynomial, Radial, Static
 from roughsig.kernels.tails import DEEPEST
 from roughsig.paths.gate import Batch, Paths, as_batch, namespace, require_same_channels
+from roughsig.signatures.cuda import MOST_CHANNELS
 
 if TYPE_CHECKING:
     from roughsig.kernels.kernel import SignatureKernel
@@ -108,6 +111,19 @@ class Call:
     def shape(self) -> tuple[int, ...]:
         return self.pairs.shape + (len(self.weights or ()),) * self.apart
 
+    @property
+    def on_device(self) -> bool:
+        """Whether a GPU has kernels for all of this call."""
+        rough = any(
+            batch.degree > 1 or self.block(k)[0] > 1 for k, batch in enumerate(self.batches)
+        )
+        weighted = self.weights is not None or "weights" in self.settings
+        return (
+            isinstance(self.static, Linear | Radial | Polynomial)
+            and not (isinstance(self.solver, PredictorCorrector) or "table" in self.settings)
+            and not (rough and (weighted or self.batches[0].channels > MOST_CHANNELS))
+        )
+
     def outputs(self, *inputs: Any) -> list[tuple[tuple[int, ...], Any]]:
         return [(self.shape, self.dtype), ((_ROUTE_BYTES,), np.uint8)]
 
@@ -124,7 +140,9 @@ class Call:
         table_bar: np.ndarray | None = None,
     ) -> tuple[Problem, list[Pullback]]:  # fmt: skip
         """Check the values, and turn them into pieces."""
-        settings = dict(zip(self.settings, inputs[len(self.batches) :]))
+        settings = dict(zip(self.settings, map(np.asarray, inputs[len(self.batches) :])))
+        if device := device_of(inputs):
+            inputs = [device.upload(values) for values in inputs[: len(self.batches)]]
         weights = (
             checked_weights(settings.pop("weights")) if "weights" in settings else self.weights
         )
@@ -176,10 +194,12 @@ class Call:
         )  # fmt: skip
 
     def forward(self, *inputs: Any, differentiated: bool) -> tuple[np.ndarray, ...]:
-        out, code = np.empty(self.shape, self.dtype), np.zeros(_ROUTE_BYTES, np.uint8)
+        device, code = device_of(inputs), np.zeros(_ROUTE_BYTES, np.uint8)
+        there = device and isinstance(self.pairs, Gram) and self.pairs.count
+        out: Any = (device if there else np).empty(self.shape, self.dtype)  # type: ignore[union-attr]
         if not out.size:
             return out, code
-        if found := self._proven(inputs, differentiated):
+        if not device and (found := self._proven(inputs, differentiated)):
             out.reshape(-1)[:] = found[1]
             return out if out.ndim else out[()], _encode(found[0]) if differentiated else code
         problem, _ = self.problem(inputs, differentiated)
@@ -190,7 +210,7 @@ class Call:
             code = _encode(evaluate.evaluate(problem, rows).route)
         else:
             evaluate.evaluate(problem, rows)
-        return out if out.ndim else out[()], code
+        return out if there or out.ndim else out[()], code
 
     def pullback(self, cotangent: Any, inputs: Any, outputs: Any) -> list[np.ndarray | None]:
         if isinstance(self.solver, PredictorCorrector):
@@ -199,18 +219,14 @@ class Call:
             return [None] * len(inputs)
         table = np.zeros(np.shape(inputs[-1])) if "table" in self.settings else None
         problem, pullbacks = self.problem(inputs, True, table_bar=table)
-        cotangent, results = (
-            np.asarray(array, np.float64).reshape(math.prod(self.pairs.shape), -1)
-            for array in (cotangent, outputs[0])
-        )
         lift = _decode(outputs[1]).lift(problem)
         bar, weights = evaluate.pullback(
-            problem, lift, cotangent, results, "weights" in self.settings
+            problem, lift, cotangent, outputs[0], "weights" in self.settings
         )
         if bar is None:
             return [None] * len(inputs)
         pieces, gradients = problem.pieces, []
-        parts = np.split(bar, [pieces.offsets[len(self.batches[0])]])
+        parts = bar[: (middle := int(pieces.offsets[len(self.batches[0])]))], bar[middle:]
         for part, pullback in zip(parts, pullbacks):
             gradients.append(None if table is not None else pullback(part))
         found = {"weights": weights, "table": table}
@@ -221,16 +237,17 @@ class Call:
         return gradients
 
 
-def _setting_gradient(name: str, problem: Problem, bar: np.ndarray, size: int) -> np.ndarray:
+def _setting_gradient(name: str, problem: Problem, bar: Rows, size: int) -> np.ndarray:
     """Bandwidths and the linear amplitude only scale the paths, whose gradient is known."""
     pieces, static = problem.pieces, problem.static
+    sums = column_products(bar, pieces.values, centred=not pieces.degree)
     if name == "bandwidth":
         assert isinstance(static, Radial)
-        shrink = np.einsum("ij,ij->j", bar[:, :-1], pieces.values - pieces.values[0])
+        shrink = sums[:-1]
         return -(shrink if size > 1 else shrink.sum()) / np.asarray(static.bandwidth)
     if not pieces.degree:
-        return bar[:, -1].sum() / static.amplitude
-    stretch = np.einsum("ij,ij->j", bar, pieces.values) @ levels_of(pieces.channels, pieces.degree)
+        return sums[-1] / static.amplitude
+    stretch = sums @ levels_of(pieces.channels, pieces.degree)
     return stretch / (2 * static.amplitude)
 
 
@@ -238,14 +255,14 @@ def _setting_gradient(name: str, problem: Problem, bar: np.ndarray, size: int) -
 class Request:
     call: Call
     inputs: tuple[Any, ...]
+    device: str | None
 
     def run(self) -> Any:
-        return apply(self.call, *self.inputs)
+        return apply(placed(self.call, self.device), *self.inputs)
 
     def arrays(self) -> list[np.ndarray]:
         """The inputs in NumPy, for calls that have no gradient."""
-        detached = (v.detach().cpu() if framework(v) == "torch" else v for v in self.inputs)
-        return [np.asarray(value) for value in detached]
+        return [to_numpy(value) for value in self.inputs]
 
     @classmethod
     def of(
@@ -293,4 +310,4 @@ class Request:
             tuple(batch.layout() for batch in batches), pairs, static, kernel.tol, kernel.normalize,
             weights, callable(kernel.weights), solver, apart, tuple(tensors),
         )  # fmt: skip
-        return cls(call, (*values, *tensors.values()))
+        return cls(call, (*values, *tensors.values()), kernel.device)

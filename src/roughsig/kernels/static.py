@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from roughsig._engine import cuda_rows, rows
 from roughsig._engine.bridge import framework
 from roughsig._engine.compile import compiled
+from roughsig._engine.cuda import DeviceArray
 from roughsig._engine.lanes import Number
 from roughsig._engine.unroll import exp2, log2, maximum, sqrt
 from roughsig.kernels.sources import Differences, Products, Profile
@@ -83,7 +85,9 @@ def _distances(
         across[path] = 4 * radius
 
 
-def distances(points: np.ndarray, offsets: np.ndarray, weights: Any) -> tuple[np.ndarray, ...]:
+def distances(points: rows.Rows, offsets: np.ndarray, weights: Any) -> tuple[np.ndarray, ...]:
+    if isinstance(points, DeviceArray):
+        return cuda_rows.distances(points, offsets, np.array(weights))
     steps, across = np.empty(len(points)), np.empty(len(offsets) - 1)
     _distances(points, offsets, np.array(weights), steps, across, np.empty(len(weights)))
     return steps, across
@@ -236,11 +240,11 @@ class RationalQuadratic(Radial):
 
 
 def measure_by_values(
-    own: np.ndarray, between: np.ndarray, points: np.ndarray, offsets: np.ndarray
+    own: np.ndarray, between: np.ndarray, moved: np.ndarray, offsets: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """`Static.measure`, from the kernel of each point with itself and with the next point."""
-    steps = np.zeros(len(points))
-    moved = (points[1:] != points[:-1]).any(axis=1)
+    """`Static.measure`, from the kernel of each point with itself and with the next point,
+    and from whether the two differ."""
+    steps = np.zeros(len(own))
     steps[1:] = moved * np.maximum(
         abs(own[1:] + own[:-1] - 2 * between), 1e-15 * abs(own[1:]) + 1e-300
     )
@@ -266,11 +270,11 @@ class Polynomial(Static):
         return Differences(power(self.degree), False, self.offset, (1.0,) * channels)
 
     def largest(self, points: np.ndarray) -> float:
-        return float(power(self.degree)((points**2).sum(axis=1).max(), self.offset)[0])
+        return float(power(self.degree)(rows.squares(points, [0]).max(), self.offset)[0])
 
     def measure(self, points: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, ...]:
-        own, between = (
-            power(self.degree)(np.einsum("ij,ij->i", a, b), self.offset)[0]
-            for a, b in ((points, points), (points[1:], points[:-1]))
-        )
-        return measure_by_values(own, between, points, offsets)
+        norms = rows.squares(points, [0])[:, 0]
+        steps = distances(points, offsets, (1.0,) * points.shape[1])[0][1:]
+        products = norms, (norms[1:] + norms[:-1] - steps) / 2
+        own, between = (power(self.degree)(s, self.offset)[0] for s in products)
+        return measure_by_values(own, between, steps > 0, offsets)

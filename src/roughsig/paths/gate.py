@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.bridge import framework
+from roughsig._engine.cuda import DeviceArray
+from roughsig._engine.cuda_rows import converted
 from roughsig.paths.rough import RoughPath
 
 Paths = Any  # whatever `as_batch` takes
@@ -49,11 +51,15 @@ class Batch:
         shape = self.offsets, self.shape, self.channels, self.degree  # `replace` is slow
         return Batch(None, *shape, self.dtype, self.name, self.ragged, self.columns)
 
-    def checked(self, values: np.ndarray, dtype: Any = None) -> "Batch":
-        """The batch on these NumPy values, which must be finite.
+    def checked(self, values: Any, dtype: Any = None) -> "Batch":
+        """The batch on these values, which must be finite.
 
         An operation calls this, because values are unknown while a framework traces.
         """
+        if isinstance(values, DeviceArray):
+            found = converted(values, dtype or self.dtype, check=True)
+            if found is not None:
+                return replace(self, values=found)
         values = _contiguous(values, dtype or self.dtype)
         if not np.isfinite(values).all():
             row, column = np.argwhere(~np.isfinite(values))[0]

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from roughsig._engine.cuda import DeviceArray
+from roughsig._engine.cuda import Device, DeviceArray
+from roughsig._engine.cuda_rows import converted
 from roughsig._engine.rules import Rule
 from roughsig.algebra import lyndon
 from roughsig.algebra.circuits import ONE, Builder
@@ -17,7 +18,7 @@ WARP = 32
 LEAVES = (16, 64)  # the most words of the top level that a thread takes, in a small and a large job
 BUSY = 1 << 15  # threads that fill a GPU
 SHORTEST_PIECE = 64  # segments
-_LONG = 2048  # segments that one thread takes as long over as it takes to join pieces
+LONG = 2048  # segments that one thread takes as long over as it takes to join pieces
 _SECONDS_PER_WORD = 3e-13  # and segment
 
 
@@ -43,6 +44,15 @@ def _logarithm(d: int, depth: int, basis: str) -> Rule:
     return build.finish(lyndon._logarithm(build, _levels(build.inputs[0], d, depth), d, words))
 
 
+def product(device: Device, d: int, depth: int) -> Staged:
+    """It joins rows two by two."""
+    return Staged(device, _product, d, depth)
+
+
+def logarithm(device: Device, d: int, depth: int, basis: str) -> Staged:
+    return Staged(device, _logarithm, d, depth, basis)
+
+
 class Runs:
     """The segments `starts[k]:stops[k]` of `values`, whose rows are points, or else increments.
 
@@ -57,7 +67,7 @@ class Runs:
         self.size, lengths = size(d, depth), stops - starts
         self.longest, self.halvings = int(lengths.max()), 0
         spare = BUSY * LEAVES[0] // (len(starts) * d**depth)
-        if self.longest >= _LONG and spare >= 4:
+        if self.longest >= LONG and spare >= 4:
             self.halvings = int(math.log2(min(spare, self.longest // SHORTEST_PIECE)))
             cuts = lengths[:, None] * np.arange(2**self.halvings + 1) >> self.halvings
             starts, stops = (
@@ -73,7 +83,7 @@ class Runs:
         self.runs, self.fault = self.table[:-1].reshape(2, self.count), self.table[-1:]
         fans = cuda_sweep.fans_for(d, depth, LEAVES[self.count * d**depth >= BUSY * LEAVES[1] // 2])
         self.threads = self.count * (d**depth // math.prod(fans))
-        self.kernels = cuda_sweep.kernels(d, fans, points, values.dtype.type, WARP)
+        self.kernels = cuda_sweep.kernels(d, fans, points, values.dtype, WARP)
 
     def _stages(self) -> list[DeviceArray]:
         """The signatures of the pieces, of pairs of pieces, and so on."""
@@ -81,32 +91,35 @@ class Runs:
         arguments = self.values, self.runs, stages[0], self.fault
         self.device.launch(self.kernels[0], self.threads, 2 * WARP, *arguments)
         for _ in range(self.halvings):
-            product = Staged(self.device, _product, self.d, self.depth)
-            stages.append(product(stages[-1].reshape(-1, 2 * self.size), self.fault))
+            stages.append(product(self.device, self.d, self.depth)(stages[-1], self.fault))
         return stages
 
     def signatures(self) -> DeviceArray:
         return self._stages()[-1]
 
-    def logarithms(self, signatures: DeviceArray, basis: str) -> DeviceArray:
-        return Staged(self.device, _logarithm, self.d, self.depth, basis)(signatures, self.fault)
+    def results(self, basis: str | None, gaps: bool = False) -> list[DeviceArray] | None:
+        """Any logarithms, then the signatures; None if they or the values are not all finite.
 
-    def finite(self) -> bool:
-        """Whether all results so far are. This waits for them."""
-        return not np.asarray(self.fault)[0]
+        A bad value shows in level 1, unless there are `gaps` between the runs.
+        """
+        if gaps and converted(self.values, self.values.dtype, check=True) is None:
+            return None
+        found = [self.signatures()]
+        if basis:
+            rule = logarithm(self.device, self.d, self.depth, basis)
+            found.insert(0, rule(found[0], self.fault))
+        return None if np.asarray(self.fault)[0] else found
 
     def pullback(
         self, cotangent: DeviceArray, signatures: DeviceArray, basis: str | None = None
     ) -> DeviceArray:
         """The gradient in the values, from that in the signatures or their logarithms."""
         if basis:
-            logarithm = Staged(self.device, _logarithm, self.d, self.depth, basis)
-            cotangent = logarithm.pullback(cotangent, signatures)
+            rule = logarithm(self.device, self.d, self.depth, basis)
+            cotangent = rule.pullback(cotangent, signatures)
         stages = self._stages() if self.halvings else [signatures]
         for stage in stages[-2::-1]:
-            product = Staged(self.device, _product, self.d, self.depth)
-            cotangent = product.pullback(cotangent, stage.reshape(-1, 2 * self.size))
-            cotangent = cotangent.reshape(*stage.shape)
+            cotangent = product(self.device, self.d, self.depth).pullback(cotangent, stage)
         gradient = self.device.zeros(self.values.shape, self.values.dtype)
         arguments = self.values, self.runs, stages[0], cotangent, gradient
         self.device.launch(self.kernels[1], self.threads, WARP, *arguments)

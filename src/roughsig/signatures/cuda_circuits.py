@@ -105,7 +105,7 @@ def _resident(_: int, make: Callable[..., Rule], *settings: Any) -> dict[str, An
 
 
 class Staged:
-    """The circuit `make(*settings)` on a device."""
+    """The circuit `make(*settings)` on a device. Its inputs are consecutive rows."""
 
     def __init__(self, device: Device, make: Callable[..., Rule], *settings: Any) -> None:
         kept = _resident(device.index, make, *settings)
@@ -117,6 +117,7 @@ class Staged:
         self.tables = kept["tables"]
 
     def _run(self, kernel: Any, slots: int, x: DeviceArray, width: int, last: Any) -> DeviceArray:
+        x = x.reshape(-1, sum(self.circuit.inputs))
         device, out = self.device, self.device.empty((len(x), width), x.dtype)
         chunk = max(min(device.workspace // (slots * x.dtype.itemsize), len(x)), 1)
         scratch = device.empty((chunk, slots), x.dtype)
@@ -128,9 +129,11 @@ class Staged:
             device.pace(chunk * len(self.circuit.table) * 3e-12)
         return out
 
-    def __call__(self, x: DeviceArray, fault: DeviceArray) -> DeviceArray:
+    def __call__(self, x: DeviceArray, fault: DeviceArray | None = None) -> DeviceArray:
         """The outputs for each row. If one is not finite, `fault[0]` is set."""
-        return self._run(_forward, self.circuit.slots, x, self.circuit.output, lambda _: fault)
+        flag = self.device.empty((1,), np.int64) if fault is None else fault
+        return self._run(_forward, self.circuit.slots, x, self.circuit.output, lambda _: flag)
 
     def pullback(self, cotangent: DeviceArray, x: DeviceArray) -> DeviceArray:
-        return self._run(_pullback, 2 * self.circuit.slots, x, x.shape[1], cotangent.__getitem__)
+        slots, width = 2 * self.circuit.slots, sum(self.circuit.inputs)
+        return self._run(_pullback, slots, x, width, cotangent.__getitem__).reshape(*x.shape)

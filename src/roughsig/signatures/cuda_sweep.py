@@ -22,7 +22,7 @@ Numbers = tuple[Number, ...]
 
 
 def fans_for(d: int, depth: int, leaves: int) -> tuple[int, ...]:
-    """Ones, then perhaps a divisor of d, then d at each level, for at most so many longest words."""
+    """Ones, then perhaps a divisor of d, then d at each level: at most `leaves` longest words."""
     fans = []
     for _ in range(depth):
         fans.append(max(fan for fan in range(1, min(d, leaves) + 1) if d % fan == 0))
@@ -32,9 +32,10 @@ def fans_for(d: int, depth: int, leaves: int) -> tuple[int, ...]:
 
 @functools.cache
 def kernels(
-    d: int, fans: tuple[int, ...], points: bool, dtype: type, block: int
+    d: int, fans: tuple[int, ...], points: bool, kind: np.dtype, block: int
 ) -> tuple[Callable[..., None], ...]:
     """`runs` has rows for the first segments and the ends. `block` is the pullback's."""
+    dtype = kind.type
     depth, threads = len(fans), d ** len(fans) // math.prod(fans)
     counts = tuple(math.prod(fans[: level + 1]) for level in range(depth))
     firsts = tuple(sum(counts[:level]) for level in range(depth + 1))
@@ -59,7 +60,7 @@ def kernels(
         ]
 
     def children(level: int, parent: int) -> list[tuple[int, int, int]]:
-        """The words one letter longer: each one's number in its level, its index and its letter's."""
+        """The words one letter longer: each one's number in its level, index and letter."""
         numbers = (parent + k * (counts[level] // fans[level]) for k in range(fans[level]))
         return [(n, firsts[level] + n, slots[level] + k) for k, n in enumerate(numbers)]
 
@@ -156,7 +157,7 @@ def kernels(
             fault[0] = 1
 
     def collect(noted: Array, runs: Array, step: int, gradient: Array) -> None:
-        """Sum what the block's threads have noted for the `held` steps from this one, run by run."""
+        """Sum, run by run, what the block has noted for the `held` steps from this one."""
         start = gpu.blockIdx.x * block
         for item in range(gpu.threadIdx.x, held * d, block):
             for run in range(

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from roughsig._engine.cuda import DeviceArray
 from roughsig._engine.interleave import plain
 from roughsig._engine.rules import Rule, add_rows
 from roughsig.algebra import tensors
 from roughsig.algebra.lie import logarithm
 from roughsig.algebra.lyndon import dimension
 from roughsig.paths.gate import Batch
-from roughsig.signatures import blocks
+from roughsig.signatures import blocks, cuda
 from roughsig.signatures.intervals import Intervals, disjoint, worth_sharing
 from roughsig.signatures.scan import Runs, Scan
 
@@ -50,6 +51,13 @@ class OverIntervals:
     basis: str | None
     apart: bool = False  # whether the intervals are known to be a partition of each path
 
+    @property
+    def on_device(self) -> bool:
+        return self.batch.degree <= 1 and 0 < self.batch.channels <= cuda.MOST_CHANNELS
+
+    def _runs(self, values: DeviceArray) -> cuda.Runs:
+        return cuda.Runs(values, self.starts, self.stops, self.depth, not self.batch.degree)
+
     def outputs(self, values: Any) -> list[Any]:
         """The result and, before a logarithm, the signatures."""
         bases = [self.basis, None] if self.basis else [None]
@@ -80,9 +88,13 @@ class OverIntervals:
             out[rows] = finish(blocks.signatures(*self._arguments(values, rows)))
         return out
 
-    def forward(self, values: Array, *, differentiated: bool) -> list[Array]:
+    def forward(self, values: Any, *, differentiated: bool) -> list[Any]:
         if not len(self.starts):
             return [np.zeros(*spec) for spec in self.outputs(values)]
+        if isinstance(values, DeviceArray):
+            if results := self._runs(values).results(self.basis, not self.apart):
+                return results[: 1 + differentiated]
+            values = np.asarray(values)  # to say what is not finite
         values, finish = plain(values), self._logarithm()
         # A bad value shows in level 1 if it is in some segment, which saves a pass over long paths.
         if not (self.apart and values.size > 10_000 and self.batch.lengths.min() > 1):
@@ -93,9 +105,11 @@ class OverIntervals:
         _require_no_overflow(self.batch, values, found[0], self.starts)
         return found
 
-    def pullback(self, bars: Array, inputs: Any, outputs: Any) -> list[Array | None]:
+    def pullback(self, bars: Any, inputs: Any, outputs: Any) -> list[Any]:
         if not len(self.starts):
             return [None]
+        if isinstance(inputs[0], DeviceArray):
+            return [self._runs(inputs[0]).pullback(bars, outputs[-1], self.basis)]
         arguments, signatures = self._arguments(plain(inputs[0])), outputs[-1]
         if finish := self._logarithm():
             bars = finish.pullback(bars, signatures)[0]

@@ -1,7 +1,8 @@
 """Signatures of whole paths and of their parts.
 
 Each function takes what the input gate takes, and gives a tensor with gradients for a tensor. A
-`RoughPath` counts the ends of its blocks as its points.
+`RoughPath` counts the ends of its blocks as its points. Arrays on a GPU are computed there, and
+`device="cuda"` takes arrays on the host there and back.
 """
 
 import functools
@@ -11,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from roughsig._engine.bridge import apply, traceable
+from roughsig._engine.bridge import apply, placed, traceable
 from roughsig._engine.memory import require
 from roughsig.algebra.checks import checked_basis, require_words
 from roughsig.algebra.lyndon import dimension
-from roughsig.algebra.tries import Trie, segment_circuit
+from roughsig.algebra.tries import Trie, product_circuit, segment_circuit
 from roughsig.algebra.words import checked_word, position
 from roughsig.paths.gate import Batch, Paths, as_batch, integer
 from roughsig.signatures.intervals import segment_scan
@@ -28,7 +29,11 @@ Log = str | bool | None
 
 @traceable
 def signature(
-    paths: Paths, depth: int | None = None, *, words: Sequence[Sequence[int]] | None = None
+    paths: Paths,
+    depth: int | None = None,
+    *,
+    words: Sequence[Sequence[int]] | None = None,
+    device: Any = None,
 ) -> Any:
     """The iterated integrals of each path: levels 1..depth, flat, in lexicographic order.
 
@@ -42,11 +47,11 @@ def signature(
     if (depth is None) == (words is None):
         raise TypeError("signature needs either a depth or words, and not both")
     batch = as_batch(paths)
-    return _whole(batch, depth, None) if words is None else _chosen(batch, words)
+    return _whole(batch, depth, None, device) if words is None else _chosen(batch, words)
 
 
 @traceable
-def logsignature(paths: Paths, depth: int, basis: str = "lyndon") -> Any:
+def logsignature(paths: Paths, depth: int, basis: str = "lyndon", *, device: Any = None) -> Any:
     """The logarithm of each signature.
 
     `basis` is "lyndon" for the coefficients of Lyndon brackets, as in iisignature; "words" for the
@@ -55,11 +60,11 @@ def logsignature(paths: Paths, depth: int, basis: str = "lyndon") -> Any:
     >>> logsignature([[0, 0], [1, 0], [1, 1]], 2).tolist()
     [1.0, 1.0, 0.5]
     """
-    return _whole(as_batch(paths), depth, checked_basis(basis))
+    return _whole(as_batch(paths), depth, checked_basis(basis), device)
 
 
 @traceable
-def expected_signature(paths: Paths, depth: int) -> Any:
+def expected_signature(paths: Paths, depth: int, *, device: Any = None) -> Any:
     """The mean signature of a sample: (..., paths, length, channels) gives (..., coordinates)."""
     batch = as_batch(paths)
     if not batch.shape or not batch.shape[-1]:
@@ -76,7 +81,8 @@ def expected_signature(paths: Paths, depth: int) -> Any:
         part = index[:, first : first + chunk]
         starts, stops = batch.offsets[part.ravel()], batch.offsets[part.ravel() + 1]
         stops = stops - (not batch.degree)
-        found = apply(OverIntervals(batch.layout(), starts, stops, depth, None, True), batch.values)
+        operation = OverIntervals(batch.layout(), starts, stops, depth, None, True)
+        found = apply(placed(operation, device), batch.values)
         total = total + (found.reshape(*part.shape, length) / count).sum(1)
     return total.reshape(*batch.shape[:-1], length)
 
@@ -100,7 +106,7 @@ def prefix_signatures(paths: Paths, depth: int, *, log: Log = None) -> Any:
 
 @traceable
 def window_signatures(
-    paths: Paths, depth: int, window: int, step: int = 1, *, log: Log = None
+    paths: Paths, depth: int, window: int, step: int = 1, *, log: Log = None, device: Any = None
 ) -> Any:
     """The signature of points 0..window-1, then of the window `step` points on, and so on.
 
@@ -121,11 +127,13 @@ def window_signatures(
     counts = (points - (window - step)) // step
     firsts = counted(counts) * step
     lasts = firsts + (window - 1)
-    return _parts(batch, counts, firsts, lasts, integer(depth, "depth"), _basis(log))
+    return _parts(batch, counts, firsts, lasts, integer(depth, "depth"), _basis(log), None, device)
 
 
 @traceable
-def interval_signatures(paths: Paths, depth: int, intervals: Any, *, log: Log = None) -> Any:
+def interval_signatures(
+    paths: Paths, depth: int, intervals: Any, *, log: Log = None, device: Any = None
+) -> Any:
     """The signature from point i to point j, both included, for each pair (i, j) of `intervals`.
 
     The result has shape (..., intervals, coordinates). Every path takes the same intervals, which
@@ -148,7 +156,7 @@ def interval_signatures(paths: Paths, depth: int, intervals: Any, *, log: Log = 
     depth, counts = integer(depth, "depth"), np.full(len(batch), len(pairs))
     require_words(len(batch) * len(pairs), batch.channels, depth, batch.dtype.itemsize)
     ends = np.tile(firsts, len(batch)), np.tile(lasts, len(batch))
-    return _parts(batch, counts, *ends, depth, _basis(log), len(pairs))
+    return _parts(batch, counts, *ends, depth, _basis(log), len(pairs), device)
 
 
 def dyadic_intervals(length: int, levels: int) -> Array:
@@ -177,25 +185,24 @@ def _points(batch: Batch) -> Array:
     return batch.lengths + bool(batch.degree)
 
 
-def _whole(batch: Batch, depth: Any, basis: str | None) -> Any:
+def _whole(batch: Batch, depth: Any, basis: str | None, device: Any = None) -> Any:
     depth, offsets = integer(depth, "depth"), batch.offsets
     # A basis of Lyndon words also needs tables, of some tens of bytes a word.
     require_words(len(batch), batch.channels, depth, batch.dtype.itemsize, 64 * bool(basis))
     stops = offsets[1:] if batch.degree else offsets[1:] - 1
-    found = apply(
-        OverIntervals(batch.layout(), offsets[:-1], stops, depth, basis, True), batch.values
-    )
+    operation = OverIntervals(batch.layout(), offsets[:-1], stops, depth, basis, True)
+    found = apply(placed(operation, device), batch.values)
     return found.reshape(*batch.shape, found.shape[-1])
 
 
 def _parts(
     batch: Batch, counts: Array, firsts: Array, lasts: Array, depth: int, basis: str | None,
-    each: int | None = None,
+    each: int | None = None, device: Any = None,
 ) -> Any:  # fmt: skip
     require_words(len(firsts), batch.channels, depth, batch.dtype.itemsize)
     origins = batch.offsets[:-1].repeat(counts)
     operation = OverIntervals(batch.layout(), origins + firsts, origins + lasts, depth, basis)
-    return by_path(apply(operation, batch.values), batch, counts, each)
+    return by_path(apply(placed(operation, device), batch.values), batch, counts, each)
 
 
 def _chosen(batch: Batch, words: Any) -> Any:
@@ -209,11 +216,17 @@ def _chosen(batch: Batch, words: Any) -> Any:
         columns = np.array([position(word, batch.channels) for word in words])
         return _whole(batch, max(map(len, words)), None)[..., columns]
     require(64 * sum(len(word) ** 2 for word in words), "these words", "ask for shorter ones")
-    columns = _prefixes(words)[1]
+    count = len(words)
+    # With their suffixes, words can be joined by Chen's identity. For short ones that costs less
+    # than leaving a long path's lanes empty.
+    joined = len(batch) <= 2 and batch.offsets[-1] > 5000 and max(map(len, words)) <= 8
+    if joined:
+        words += tuple(word[k:] for word in words for k in range(1, len(word)))
+    columns = _prefixes(words)[1][:count]
     operation = Scanned(
-        batch.layout(), _word_scan, (words, batch.channels), len(words), False, None, columns
+        batch.layout(), _word_scan, (words, batch.channels, joined), count, False, None, columns
     )
-    return apply(operation, batch.values).reshape(*batch.shape, len(words))
+    return apply(operation, batch.values).reshape(*batch.shape, count)
 
 
 @functools.lru_cache(16)
@@ -225,5 +238,7 @@ def _prefixes(words: tuple[tuple[int, ...], ...]) -> tuple[list[tuple[int, ...]]
 
 
 @functools.lru_cache(16)
-def _word_scan(words: tuple[tuple[int, ...], ...], channels: int) -> Scan:
-    return Scan(segment_circuit(Trie.of(_prefixes(words)[0], range(channels)), channels))
+def _word_scan(words: tuple[tuple[int, ...], ...], channels: int, joined: bool) -> Scan:
+    trie = Trie.of(_prefixes(words)[0], range(channels))
+    join = functools.cache(lambda: product_circuit(trie)) if joined else None
+    return Scan(segment_circuit(trie, channels), join)

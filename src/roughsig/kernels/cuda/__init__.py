@@ -1,1 +1,1 @@
-"""The kernel on a GPU: `schedule` cuts pairs into tiles, `sources` fills them, `sweep` crosses them."""
+"""The kernel on a GPU. `schedule` cuts tiles, `sources` fills them and `sweep` crosses them."""

@@ -32,11 +32,18 @@ def _compiled(rule: Any) -> tuple[tuple[Any, ...], int, int, bool, tuple[float, 
         fixed = sweep.Sizes(*rule.edges, rule.tape, 0)
         found = sweep.kernels(scalar._routines(rule.order), fixed, owned, DEPTH, BLOCK)
         return found, owned, DEPTH, True, ()
+    numbers: tuple[float, ...]
     if isinstance(rule, tensor.TensorRule):
         routines, numbers = tensor._routines(rule.channels), (rule.order,)
     else:
         routines, numbers = levels._routines(rule.order), (len(rule.weights) - 1, *rule.weights)
     return sweep.kernels(routines, None, 1, 2, BLOCK), 1, 2, False, numbers
+
+
+def blocks_cost(rule: Rule, cells: float, most: float, segments: np.ndarray) -> float:
+    """Of the block route, in the multiply-adds of a fine grid. `most` is of blocks in a path."""
+    waiting = 3e-3 + 3e-7 * segments.max() + 1e-8 * segments.sum() + 6 * most * rule.cost * 1e-8
+    return float(SCRATCH_PENALTY * cells * rule.cost + waiting / _SECONDS_PER_OPERATION)
 
 
 def _even(total: int, most: int, multiple: int = 1) -> int:
@@ -47,14 +54,14 @@ def _even(total: int, most: int, multiple: int = 1) -> int:
 class Job:
     """Some pairs of one `Lifted` under one rule."""
 
-    def __init__(self, lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray) -> None:
-        self.lifted, self.rule, source = lifted, rule, lifted.source
+    def __init__(self, lifted: Any, rule: Any, i: np.ndarray, j: np.ndarray) -> None:
+        self.lifted, source = lifted, lifted.source
         self.device = device = lifted.steps.device
         self.sweeps, self.owned, self.depth, self.small, numbers = _compiled(rule)
-        width, weights, readout = lifted.steps.shape[1], (0.0, 1.0), rule.readout()
+        width, weights, readout = lifted.steps.shape[1], [0.0, 1.0], rule.readout()
         self.sources = sources.kernels(None, False, True)
         if isinstance(source, Differences):
-            weights, even = (source.shape, *source.weights), len(set(source.weights)) == 1
+            weights, even = [source.shape, *source.weights], len(set(source.weights)) == 1
             self.sources = sources.kernels(source.profile, source.radial, even)
         self.sizes = sweep.Sizes(
             *rule.edges, rule.tape, width * isinstance(rule, tensor.TensorRule)
@@ -168,11 +175,12 @@ class _Tiling:
     def _sweep(self, wave: Wave, backward: bool, *rest: Any) -> None:
         job, launch = self.job, self.job.device.launch
         tiles = wave, job.pairs, job.offsets, job.steps
-        threads = wave.count * self.strips * (self.columns // QUAD)
+        threads = wave.tiles * self.strips * (self.columns // QUAD)
         launch(job.sources[0], threads, 2 * BLOCK, *tiles, job.weights, self.c)
         launch(
-            job.sweeps[backward], -(-wave.count // self.slots) * BLOCK, BLOCK, *tiles, self.c,
-            job.sizes, job.numbers, *self.records[:2], self.by_row, self.by_thread, job.readout, *rest,
+            job.sweeps[backward], -(-wave.tiles // self.slots) * BLOCK, BLOCK, *tiles, self.c,
+            job.sizes, job.numbers, *self.records[:2], self.by_row, self.by_thread, job.readout,
+            *rest,
         )  # fmt: skip
 
     def forward(self, wave: Wave, border: float, out: DeviceArray, diagonal: DeviceArray) -> None:
@@ -183,21 +191,14 @@ class _Tiling:
         self._sweep(wave, True, *self.records[2:], seeds, self.tapes, self.c_bars, gradient)
         squares = math.prod(-(-(n + wave.overlap) // side) for n in (self.rows, self.columns))
         job.device.launch(
-            job.sources[1], wave.count * squares * 2 * side, 2 * side, wave, job.pairs, job.offsets,
+            job.sources[1], wave.tiles * squares * 2 * side, 2 * side, wave, job.pairs, job.offsets,
             job.steps, job.steps.reshape(-1), job.weights, self.c_bars, gradient,
         )  # fmt: skip
 
 
-def solve_there(lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray) -> DeviceArray:
-    """For each pair, its mantissas and then their exponent, left on the device."""
-    job = Job(lifted, rule, i, j)
-    out = job.device.empty((len(i), len(job.readout) + 1))
-    job.run(1.0, out, job.device.empty((0,)))
-    return out
-
-
 def solve(
-    lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray, border: float = 1.0, watch: bool = False
+    lifted: Lifted, rule: Rule, i: np.ndarray, j: np.ndarray, border: float = 1.0,
+    watch: bool = False,
 ) -> Solved:  # fmt: skip
     """As `kernels.schedule.solve`, for steps on a device."""
     job = Job(lifted, rule, i, j)

@@ -92,8 +92,8 @@ def kernels(profile: Profile | None, radial: bool, even: bool) -> tuple[Callable
         for k in range(channels):
             sums = add(sums, steps[k], rows, columns, 1.0 if even else numbers[1 + k])
         finish(
-            c[tile, strip * STRIP * wave.columns + quad :], quads, sums, steps[len(steps) - 1], rows,
-            columns, place.columns - j, numbers[0], numbers[1],
+            c[tile, strip * STRIP * wave.columns + quad :], quads, sums, steps[len(steps) - 1],
+            rows, columns, place.columns - j, numbers[0], numbers[1],
         )  # fmt: skip
 
     def chain(

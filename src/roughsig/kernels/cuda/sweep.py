@@ -45,7 +45,7 @@ def _group(wave: Wave, owned: int, depth: int) -> Group:
     lanes = wave.columns // owned
     slot, lane = divmod(gpu.threadIdx.x, lanes)
     slots = gpu.blockDim.x // lanes
-    tile = gpu.blockIdx.x * slots + slot if slot < slots else wave.count
+    tile = gpu.blockIdx.x * slots + slot if slot < slots else wave.tiles
     return Group(lanes, lane, slot * lanes, slot * lanes * depth, tile)
 
 
@@ -137,7 +137,8 @@ def _fetch(c: Array, wave: Wave, i: int, j: int, into: Array, owned: int) -> Non
 
 @functools.cache
 def kernels(
-    routines: tuple[Callable[..., None], ...], fixed: Sizes | None, owned: int, depth: int, block: int
+    routines: tuple[Callable[..., None], ...], fixed: Sizes | None, owned: int, depth: int,
+    block: int,
 ) -> tuple[Callable[..., None], ...]:  # fmt: skip
     """For `owned` columns a thread, tiles of `depth` rows a thread, and `block` threads a block."""
     (rule, rule_pullback), small = routines, fixed is not None
@@ -171,7 +172,7 @@ def kernels(
         )  # fmt: skip
         _start(place, group, a, border * math.exp2(-exponent))
 
-        count, own = place.rows * (j < place.columns), c[min(group.tile, wave.count - 1)]
+        count, own = place.rows * (j < place.columns), c[min(group.tile, wave.tiles - 1)]
         largest, watched = 0.0, len(diagonal) > 0
         if count:
             _fetch(own, wave, 0, j, ahead, owned)
@@ -253,7 +254,7 @@ def kernels(
         )  # fmt: skip
         _start(place, group, a, math.exp2(-exponent))
 
-        count, tile = place.rows * (j < place.columns), min(group.tile, wave.count - 1)
+        count, tile = place.rows * (j < place.columns), min(group.tile, wave.tiles - 1)
         own, length, total = c[tile], wave.rows + group.lanes - 1, len(steps)
         if count:
             _fetch(own, wave, 0, j, ahead, owned)
@@ -319,7 +320,8 @@ def kernels(
                 x, y, bar = steps[:, place.x + i], steps[:, place.y + j], a[:, group.row + i]
                 rule_pullback(
                     Tile(x, y, now, a_then, b_then, work, numbers, numbers, 1, owned, owned, total),
-                    Tile(bar[row_edge:], y_bar, ahead, bar, b, work_bar, numbers, numbers, 1, owned, owned, total),
+                    Tile(bar[row_edge:], y_bar, ahead, bar, b, work_bar, numbers, numbers, 1,
+                         owned, owned, total),
                 )  # fmt: skip
                 for q in range(owned):
                     c_bars[tile, i, j + q] = ahead[q] * factor

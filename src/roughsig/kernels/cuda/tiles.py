@@ -18,7 +18,7 @@ class Wave(NamedTuple):
     top: int  # the first row of tiles that meets the antidiagonal
     span: int  # how many rows of tiles do
     first: int  # tiles are numbered pair by pair, from `first_pair`
-    count: int
+    tiles: int
     first_pair: int
     rows: int  # of a tile
     columns: int
@@ -45,15 +45,16 @@ def locate(wave: Wave, pairs: Array, offsets: Array, tile: int) -> Place:
 
     The first path gives the columns: in a Gram matrix, neighbouring tiles then share them.
     """
-    pair, down = divmod(wave.first + min(tile, wave.count - 1), wave.span)
+    pair, down = divmod(wave.first + min(tile, wave.tiles - 1), wave.span)
     down += wave.top
     across, entry = wave.diagonal - down, wave.first_pair + pair
     i, j = pairs[1, entry], pairs[0, entry]
     x, y = offsets[i] + down * wave.rows, offsets[j] + across * wave.columns
     below, beyond = offsets[i + 1] - wave.overlap - x, offsets[j + 1] - wave.overlap - y
     rows, columns = min(below, wave.rows), min(beyond, wave.columns)
-    if rows <= 0 or columns <= 0 or tile >= wave.count:
+    if rows <= 0 or columns <= 0 or tile >= wave.tiles:
         rows = columns = 0
     return Place(
-        pair, int(pairs[2, entry]), down, across, x, y, rows, columns, below - rows, beyond - columns
+        pair, int(pairs[2, entry]), down, across, x, y, rows, columns, below - rows,
+        beyond - columns,
     )  # fmt: skip

@@ -12,31 +12,33 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine import memory, threads
-from roughsig._engine.compile import compiled
+from roughsig._engine.compile import compiled, inner
+from roughsig._engine.rows import Rows, take, take_columns, take_pullback
 from roughsig.algebra import tensors
 from roughsig.kernels.cells.tensor import TensorRule
+from roughsig.kernels.cuda import cuts
+from roughsig.kernels.cuda.schedule import blocks_cost
 from roughsig.kernels.lift import Proposal, Swept
 from roughsig.kernels.pieces import Pieces, split
 from roughsig.kernels.problem import Gram, Problem
 from roughsig.kernels.schedule import Lifted
 from roughsig.kernels.sources import Products
-from roughsig.signatures.blocks import block_signatures, block_signatures_pullback
+from roughsig.signatures.anywhere import block_signatures, block_signatures_pullback, joined_in_twos
 
 _WIDEST = 12_000  # coordinates in a block
 _SIZES = 0.97 ** np.arange(250)
 
 
-@compiled
+@inner
 def _mark_cuts(
     steps: np.ndarray, sizes: np.ndarray, size: float, longest: float, cut: np.ndarray,
-    state: np.ndarray,
+    state: np.ndarray, d: int,
 ) -> None:  # fmt: skip
     """Mark each step that starts a block. `state` holds the block so far, so calls can chain.
 
     A block ends before |increment|^2 + 2 |area| passes size^2. Loops can cancel in both and still
     build up higher levels, so it also ends after 64 moves of size / 4, or a length of `longest`.
     """
-    d = steps.shape[1]
     move, recent, area = state[:d], state[d : 2 * d], state[2 * d + 2 :]
     moves, length, row = state[2 * d], state[2 * d + 1], 0
     while row < len(steps):
@@ -65,6 +67,9 @@ def _mark_cuts(
     state[2 * d], state[2 * d + 1] = moves, length
 
 
+_mark = compiled(_mark_cuts)
+
+
 @dataclass(frozen=True)
 class Blocks:
     degree: int
@@ -82,16 +87,21 @@ class Blocks:
         if sizes.max() > self.size:
             parts = np.maximum(np.ceil(sizes / self.size), 1).astype(np.int64)
             row, offsets = split(pieces, parts)
-            steps, sizes = (steps / parts[:, None])[row], (sizes / parts)[row]
+            steps, sizes = take(steps, row, 1 / parts[row]), (sizes / parts)[row]
         cut, longest = np.zeros(len(steps) + 1, bool), self.size * 8.0**self.degree
 
+        numbers = d * (d + 3) // 2 + 2
+
         def mark(path: int) -> None:
-            state = np.zeros(d * (d + 3) // 2 + 2)
+            state = np.zeros(numbers)
             for first in range(offsets[path], offsets[path + 1], 1 << 22):
                 rows = slice(first, min(first + (1 << 22), offsets[path + 1]))
-                _mark_cuts(steps[rows], sizes[rows], self.size, longest, cut[rows], state)
+                _mark(steps[rows], sizes[rows], self.size, longest, cut[rows], state, d)
 
-        threads.run(mark, range(len(pieces)), len(steps) * d * d * 1e-9)
+        if pieces.on_device:
+            cut = cuts.marked(_mark_cuts, numbers, steps, offsets, sizes, self.size, longest)
+        else:
+            threads.run(mark, range(len(pieces)), len(steps) * d * d * 1e-9)
         cut[offsets] = True
         runs = np.flatnonzero(cut)
         return steps, parts, runs, np.searchsorted(runs, offsets)
@@ -109,22 +119,24 @@ class Blocks:
         memory.require(size, "lifting these paths", "use a larger tol, or fewer paths at once")
         signatures, rule = block_signatures(steps, runs, self.degree), TensorRule(1, d, self.degree)
 
-        def unlift(gradient: np.ndarray) -> np.ndarray:
+        def unlift(gradient: Rows) -> Rows:
             gradient = block_signatures_pullback(gradient, steps, runs, self.degree)
             if len(gradient) == len(parts):
                 return gradient
-            return np.add.reduceat(gradient, np.cumsum(parts) - parts) / parts[:, None]
+            row = np.arange(len(parts)).repeat(parts)
+            return take_pullback(gradient, row, 1 / parts[row], len(parts))
 
         def twin() -> Swept:
             """Neighbouring blocks joined in twos, and then all words and paths reversed."""
             counts = np.diff(offsets)
             pads = offsets[1:][counts % 2 == 1]
-            even = np.insert(signatures, pads, 0.0, axis=0)
-            joined = tensors.product(even[::2].copy(), even[1::2].copy(), d)
-            ends = np.cumsum([0, *(counts[::-1] + 1) // 2])
-            lifted = Lifted(joined[::-1].take(_reversal(d, self.degree), axis=1), ends, Products())
             rows = np.arange(len(signatures))
             rows += np.searchsorted(pads, rows, side="right")
+            even = take_pullback(signatures, rows, None, len(rows) + len(pads))
+            joined = joined_in_twos(even, d, self.degree)
+            backwards = take(joined, np.arange(len(joined))[::-1])
+            ends = np.cumsum([0, *(counts[::-1] + 1) // 2])
+            lifted = Lifted(take_columns(backwards, _reversal(d, self.degree)), ends, Products())
             return Swept(lifted, rule, mirror=len(joined) - 1 - rows // 2)
 
         return Swept(Lifted(signatures, offsets, Products()), rule, unlift, twin)
@@ -135,6 +147,9 @@ class Blocks:
         width = tensors.size(pieces.channels, self.degree)
         if 16 * width * blocks.sum() > memory.capacity() / 4:
             return math.inf
+        if pieces.on_device:
+            rule = TensorRule(1, pieces.channels, self.degree)
+            return blocks_cost(rule, problem.cells(blocks), blocks.max(), pieces.counts)
         cell = (TensorRule(1, pieces.channels, self.degree).cost + width) * (1.75 + width / 800)
         lifting = lifting_cost(pieces, self.degree) + 200.0 * width * blocks.sum()
         return problem.cells(blocks) * cell + lifting
@@ -179,7 +194,9 @@ def _counter(pieces: Pieces, path: int) -> Callable[[float], float]:
     """How many blocks of a given size one path has."""
     rows = slice(pieces.offsets[path], pieces.offsets[path + 1])
     ends = np.array([0, rows.stop - rows.start])
-    one = replace(pieces, values=pieces.values[rows], offsets=ends, sizes=pieces.sizes[rows])
+    one = replace(
+        pieces, values=np.asarray(pieces.values[rows]), offsets=ends, sizes=pieces.sizes[rows]
+    )
 
     def count(size: float) -> float:
         whole = float((one.sizes // size).sum())  # too many to be worth cutting?
@@ -194,6 +211,8 @@ def propose(
     """The cheapest degree and size within `target`, if any costs less than `limit`."""
     pieces, d, nothing = problem.pieces, problem.pieces.channels, Proposal(limit, math.inf, None)
     cutting = len(pieces.values) * 50.0 * (d * d + 4)
+    if pieces.on_device:  # which it takes a small job longer to start than to finish
+        limit *= limit > 5 * blocks_cost(TensorRule(1, d, 2), 0, 0, pieces.counts)
     degrees = [m for m in (2, 4, 6, 8) if tensors.size(d, m) <= _WIDEST]
     if not degrees or 4 * cutting > limit or pieces.sizes.sum() > 4.0 * len(pieces.values):
         return nothing

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roughsig._engine.compile import compiled
+from roughsig._engine.rows import Rows, take, take_pullback
 from roughsig.kernels.cells.levels import LevelRule
 from roughsig.kernels.cells.scalar import ScalarRule
 from roughsig.kernels.cells.tensor import TensorRule
@@ -68,24 +69,23 @@ class Grid:
         row, offsets = split(pieces, parts)
         share = 1 / parts[row]
         if pieces.degree:
-            steps = pieces.values[row] * share[:, None]
+            steps = take(pieces.values, row, share)
         else:
             # The parts of a segment go out, back and out again, with alternating signs, so that
             # each is a plain difference of two consecutive points. Hence their odd number.
             back = (np.arange(len(row)) - (np.cumsum(parts) - parts)[row]) & (pieces.sizes[row] > 0)
             row, share = row - back, (1 - 2 * back) * share * math.sqrt(problem.static.amplitude)
-            steps = np.concatenate([pieces.values[row], share[:, None]], axis=1)
+            steps = take(pieces.values, row, last=share)
 
-        def unlift(gradient: np.ndarray) -> np.ndarray:
-            out = np.zeros((len(parts), gradient.shape[1]))
-            np.add.at(out, row, gradient * share[:, None] if pieces.degree else gradient)
-            return out
+        def unlift(gradient: Rows) -> Rows:
+            return take_pullback(gradient, row, share if pieces.degree else None, len(parts))
 
         def twin() -> Swept:
             """The reversed paths have the same kernel, but other rounding errors."""
-            mirror = -steps[::-1] if pieces.degree else steps[::-1].copy()
-            if not pieces.degree:
-                mirror[1:, -1] = steps[:0:-1, -1]
+            if pieces.degree:
+                mirror = take(pieces.values, row[::-1], -share[::-1])
+            else:
+                mirror = take(pieces.values, row[::-1], last=np.append(share[0], share[:0:-1]))
             lifted = Lifted(mirror, offsets[-1] - offsets[::-1], source)
             return Swept(
                 lifted, _rule(problem, self.twin_order, self.depth), mirror=slice(None, None, -1)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from roughsig._engine.rows import increments, increments_pullback
 from roughsig.kernels.cells.jumps import JumpRule
 from roughsig.kernels.errors import AccuracyError
 from roughsig.kernels.lift import Proposal, Swept
-from roughsig.kernels.pieces import Pieces, increments, increments_pullback, split
+from roughsig.kernels.pieces import Pieces, split
 from roughsig.kernels.problem import Problem
 from roughsig.kernels.routes.grid import Grid
 from roughsig.kernels.schedule import Lifted
