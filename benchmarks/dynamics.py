@@ -20,6 +20,22 @@ def rows(data: Path | None) -> Iterator[Row]:
     with jax.enable_x64():
         yield from equations_in_jax()
     yield from equations_in_numpy()
+    if data is not None:
+        yield from identification(data / "sysid" / "SNLS80mV.csv")
+
+
+def identification(file: Path) -> Iterator[Row]:
+    from roughsig.files import read_paths
+    from roughsig.sklearn import SystemIdentifier
+
+    u, y = read_paths(file).paths[0][40650:127400].T
+    cut = len(u) * 3 // 4
+    for samples in 1000, cut:
+        model = SystemIdentifier()
+        seconds = best(partial(model.fit, u[:samples], y[:samples]), 1e-9)
+        gaps = (model.simulate(u[cut:], y[cut : cut + 50]) - y[cut:])[50:]
+        note = f"free run {1000 * np.sqrt(np.mean(gaps**2)):.2f} mV"
+        yield Row(f"identify Silverbox from {samples:,} samples", seconds, note=note)
 
 
 def reservoirs() -> Iterator[Row]:

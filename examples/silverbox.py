@@ -1,7 +1,7 @@
 """Identify the Silverbox, an electronic Duffing oscillator, and let the model run free.
 
 FILE is SNLS80mV.csv of the benchmark (Wigren and Schoukens, ECC 2013). Of its rows 40650 to
-127400, three quarters train the model. It then gets 50 true outputs, and from there the input alone.
+127400, three quarters train the model. It then gets 50 true outputs, and then only the input.
 """
 
 import argparse

@@ -100,9 +100,15 @@ def test_compare_on_paths_is_the_library_test(compare, rng):
     assert (found["statistic"], found["pvalue"]) == (wanted.statistic, wanted.pvalue)
 
 
+def test_compare_keeps_the_windows_of_each_recording_together(compare, rng):
+    X, Y = rng.normal(size=(2, 4, 100, 1))
+    assert compare(X, Y, "--window", 10, "--json")["run"] == 10
+
+
 def test_compare_refuses_what_it_cannot_test(compare, rng):
     a, b = rng.normal(size=(2, 100))
     assert "overlap" in compare(a, b, "--window", 10, "--step", 9)
     assert "at least 8 windows" in compare(a, b, "--window", 20)
+    assert "at least 2 points" in compare(a, b, "--window", 1)
     assert "holds one path" in compare(a, b)
     assert "too few for 2 runs" in compare(a, b, "--window", 10, "--run", 6)

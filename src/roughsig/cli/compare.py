@@ -44,6 +44,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, report: Report) -> None:
     options.check_files(args, [args.first, args.second])
+    if args.window == 1:
+        raise ValueError("a window needs at least 2 points")
     if args.window and args.step and args.step < args.window:
         raise ValueError(
             f"windows of {args.window} points with --step {args.step} overlap, which makes one "
@@ -58,7 +60,7 @@ def run(args: argparse.Namespace, report: Report) -> None:
 
     X, Y, together = first.paths, second.paths, args.together or 1
     if args.window:
-        together = args.together or _run_length(min(len(X), len(Y)))
+        together = args.together or _run_length(first, second)
         X, Y = _without_wandering(first, second, report)
     if together > 1:
         runs = f"{len(X) // together} and {len(Y) // together} runs"
@@ -76,14 +78,19 @@ def run(args: argparse.Namespace, report: Report) -> None:
         report.wrote(args.plot)
 
 
-def _run_length(windows: int) -> int:
-    """Both the length of a run and the number of runs grow with the recording."""
+def _run_length(first: PathSet, second: PathSet) -> int:
+    """Both the length of a run and the number of runs grow with the recording.
+
+    Among many recordings, each may have habits of its own: so a run is as long as one of them.
+    """
+    windows = min(len(first), len(second))
     if windows < 2 * _FEWEST_RUNS:
         raise ValueError(
             f"each file must give at least {2 * _FEWEST_RUNS} windows, but one gives {windows}; "
             "use a shorter --window"
         )
-    return max(2, int(windows / max(6, windows**0.4)))
+    whole = max(len(data) // len(data.source or data) for data in (first, second))
+    return max(2, int(windows / max(6, windows**0.4)), whole * (whole * _FEWEST_RUNS <= windows))
 
 
 def _without_wandering(first: PathSet, second: PathSet, report: Report) -> list[np.ndarray]:

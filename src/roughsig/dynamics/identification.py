@@ -81,7 +81,7 @@ class _Trials:
     done: dict[Shape, Trained] = field(default_factory=dict)
 
     def error(self, shape: Shape) -> float:
-        """The held-out error, raised a little for complexity so that the simpler shape wins a tie."""
+        """The held-out error, raised a little for complexity: the simpler shape wins a tie."""
         complexity = shape.depth + bool(shape.memory) + np.log2(shape.window)
         return max(self.trained(shape).error, _EXACT) * 1.01**complexity
 

@@ -39,7 +39,8 @@ class Features:
 
     def pieces(self, controls: Arrays) -> Iterator[np.ndarray]:
         """The rows of all controls, in order, a bounded number at a time."""
-        most, group, rows = max(_CHUNK // self.size, 2 * self.size), [], 0
+        most, rows = max(_CHUNK // self.size, 2 * self.size), 0
+        group: list[np.ndarray] = []
         for control in controls:
             if group and rows + len(control) > most:
                 yield self._whole(group)
@@ -185,7 +186,7 @@ def search(
                 yield place[0], place[1] + sign * i, place[2] + sign * j
 
     usual = int(np.argmin(np.abs(np.log(scales))))
-    place = min(((0, usual, j) for j in range(0, len(leaks), 2)), key=error)
+    place: tuple[int, ...] = min(((0, usual, j) for j in range(0, len(leaks), 2)), key=error)
     while (better := min(near(place), key=error)) != place:
         place = better
     best = tried[place]

@@ -84,7 +84,7 @@ class Stepper:
         return self.xp.stack(states)
 
     def adaptive(self, y: Any, blocks: Any, tol: float, label: Callable[[int], str]) -> Any:
-        """The same with steps chosen by their error, alike for all paths so that they stay a batch."""
+        """The same with steps chosen by their error, alike for all paths of the batch."""
         xp, states, first, h = self.xp, [y], self.matrices(y), 1.0
         trial = autodiff(y).jit(self._trial) if self.kind == "jax" else self._trial
         allowed = max(tol / (20 + 2 * len(blocks)), float(xp.finfo(y.dtype).eps))
@@ -96,17 +96,12 @@ class Stepper:
                 ratio = _known(worst) / allowed
                 if ratio <= 1:
                     y, first, left = end, last, left - step
-                h = min(
-                    1.0, step * (min(5.0, 0.9 * (ratio + 1e-9) ** -0.2) if ratio < 1e3 else 0.2)
-                )
-                trials += 1
+                growth = min(5.0, 0.9 * (ratio + 1e-9) ** -0.2) if ratio < 1e3 else 0.2
+                h, trials = min(1.0, step * growth), trials + 1
                 if left and (h < _SHORTEST_STEP or trials > _MOST_STEPS):
-                    path = (
-                        int(xp.argmax(xp.where(xp.isnan(errors), math.inf, errors))) // y.shape[1]
-                    )
-                    raise _blow_up(
-                        label(path), index + 1 - left, _known(abs(detached(y[path])).max())
-                    )
+                    path = int(xp.argmax(xp.where(xp.isnan(errors), math.inf, errors))) // len(y[0])
+                    size = _known(abs(detached(y[path])).max())
+                    raise _blow_up(label(path), index + 1 - left, size)
             states.append(y)
         return xp.stack(states)
 
