@@ -18,6 +18,7 @@ import iisignature
 import numpy as np
 import pysiglib
 from numpy.lib.stride_tricks import sliding_window_view
+from threadpoolctl import threadpool_limits
 
 import roughsig as rs
 from benchmarks.harness import Row, best, brownian, duration
@@ -302,6 +303,20 @@ def workspace(job: Job) -> str:
     return f"output {result.nbytes / 1e6:.1f} MB + {max(peak - result.nbytes, 0) / 1e6:.1f} MB"
 
 
+def peak_shares() -> Iterator[Row]:
+    """Horner's rule needs a multiply-add for each word and each level from its own to the top."""
+    a = np.ones((1000, 1000))
+    with threadpool_limits(1):
+        peak = 1e9 / best(lambda: a @ a)
+    for name, x, d, depth in cases([(64, 1000, 3, 4), (64, 1000, 4, 4), (64, 128, 8, 4)]):
+        seconds = best(partial(rs.signature, x, depth), 0.1)
+        work = x[:, 1:, 0].size * sum(d**k * (depth - k + 1) for k in range(1, depth + 1))
+        note = (
+            f"{work / seconds / peak:.0%} of a matrix product's {peak / 1e9:.0f} G multiply-adds/s"
+        )
+        yield Row(f"main loop, {name}", seconds, note=note)
+
+
 def rows(data: Path | None) -> Iterator[Row]:
     for group in signatures, logsignatures:
         found = []
@@ -327,4 +342,5 @@ def rows(data: Path | None) -> Iterator[Row]:
         yield from (job.row() for job in group())
     if data:
         yield from (job.row() for job in recordings(data))
+    yield from peak_shares()
     yield from first_calls()

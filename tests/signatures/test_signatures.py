@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import numpy as np
@@ -89,6 +90,18 @@ def test_batches_of_any_form(rng):
     close(rs.signature(x[..., ::-1, :][..., ::-1, :].tolist(), 3), wanted)
     ragged = [x[0, 0], x[0, 1, :1], x[0, 2, :4]]
     close(rs.logsignature(ragged, 3), [rs.logsignature(path, 3) for path in ragged])
+
+
+@pytest.mark.parametrize(("dtype", "move", "depth"), [(np.float64, 100, 250), (np.float32, 20, 60)])
+def test_one_channel_goes_deeper_than_a_factorial_can(dtype, move, depth):
+    x = np.array([0, 9 * move, move], dtype)  # and its excursion cancels exactly
+    wanted = [move**k / math.factorial(k) for k in range(1, depth + 1)]
+    for found in (
+        rs.signature(x, depth),
+        rs.signature(rs.RoughPath.from_path(x, 2, 1), depth),
+        rs.prefix_signatures(x[::2], depth)[-1],
+    ):
+        np.testing.assert_allclose(found, wanted, rtol=100 * np.finfo(dtype).eps)
 
 
 def test_tiny_inputs():

@@ -31,38 +31,38 @@ def plain(array: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 @functools.cache
 def gatherer(dtype: np.dtype, width: int, differences: bool) -> int:
-    """The address of `gather(packed, length, source, spans, lag, ahead)`, for `lanes.call`.
+    """The address of `gather(packed, length, source, spans, ahead, lag)`, for `lanes.call`.
 
     Lane l takes `spans[width + l]` numbers from `source[spans[l]]` on, then zeros up to `length`.
-    It takes source[j], or the `differences` source[j + lag] - source[j]. A later call is expected
-    to read `ahead` numbers further on.
+    It takes source[j], or the `differences` source[j + lag] - source[j]. The next call is
+    expected `ahead` numbers further on.
     """
     subtract = int(differences)
 
-    def together(packed: Any, length: int, source: Any, spans: Any, lag: int, ahead: int) -> None:
-        _gather(packed, length, source, spans, subtract, lag, ahead)
+    def together(packed: Any, length: int, source: Any, spans: Any, ahead: int, lag: int) -> None:
+        _gather(packed, length, source, spans, ahead, subtract, lag)
 
-    def alone(packed: Any, length: int, source: Any, spans: Any, lag: int, ahead: int) -> None:
+    def alone(packed: Any, length: int, source: Any, spans: Any, ahead: int, lag: int) -> None:
         row, count = at(source, spans[0]), spans[1]
         for j in range(count):
             packed[j] = row[j + lag] - row[j] if subtract else row[j]
         for j in range(count, length):
             packed[j] = 0
 
-    return routine(together if width > 1 else alone, (*_arguments(dtype), numba.int64, numba.int64))
+    return routine(together if width > 1 else alone, (*_arguments(dtype), numba.int64))
 
 
 @functools.cache
 def scatterer(dtype: np.dtype, width: int) -> int:
-    """The address of the reverse, `scatter(packed, length, target, spans)`.
+    """The address of the reverse, `scatter(packed, length, target, spans, ahead)`.
 
     There must be room to read `width` places past the end of `packed`.
     """
 
-    def together(packed: Any, length: int, target: Any, spans: Any) -> None:
-        _scatter(packed, length, target, spans)
+    def together(packed: Any, length: int, target: Any, spans: Any, ahead: int) -> None:
+        _scatter(packed, length, target, spans, ahead)
 
-    def alone(packed: Any, length: int, target: Any, spans: Any) -> None:
+    def alone(packed: Any, length: int, target: Any, spans: Any, ahead: int) -> None:
         row = at(target, spans[0])
         for j in range(spans[1]):
             row[j] = packed[j]
@@ -72,7 +72,7 @@ def scatterer(dtype: np.dtype, width: int) -> int:
 
 def _arguments(dtype: np.dtype) -> tuple[Any, ...]:
     numbers = numba.types.CPointer(numba.from_dtype(dtype))
-    return numbers, numba.int64, numbers, numba.types.CPointer(numba.int64)
+    return numbers, numba.int64, numbers, numba.types.CPointer(numba.int64), numba.int64
 
 
 def _transpose(rows: list[Symbol]) -> list[Symbol]:
@@ -91,7 +91,9 @@ def _transpose(rows: list[Symbol]) -> list[Symbol]:
     return rows
 
 
-def _squares(length: Any, memory: Pointer, spans: Pointer, move: Callable[..., None]) -> None:
+def _squares(
+    length: Any, memory: Pointer, spans: Pointer, ahead: Any, move: Callable[..., None]
+) -> None:
     """Call `move(j, rows, counts)` for each square of numbers; `counts` is None for whole ones."""
     width = Wide(memory).width
     rows = [Wide(moved(memory, spans[k])) for k in range(width)]
@@ -100,26 +102,26 @@ def _squares(length: Any, memory: Pointer, spans: Pointer, move: Callable[..., N
     def squares(count: Symbol) -> Symbol:
         return count.new(count.builder.udiv(count.value, count.value.type(width)))
 
-    def partial(i: Symbol) -> None:
-        j = (whole + i) * width
-        move(j, rows, [count - j for count in counts])
+    def square(j: Symbol, partial: bool) -> None:
+        for row in rows:
+            prefetch(row.pointer, j + ahead)
+        move(j, rows, [count - j for count in counts] if partial else None)
 
     whole = squares(functools.reduce(minimum, counts))
-    repeat(whole, lambda i: move(i * width, rows, None))
-    repeat(squares(length + (width - 1)) - whole, partial)
+    repeat(whole, lambda i: square(i * width, False))
+    repeat(squares(length + (width - 1)) - whole, lambda i: square((whole + i) * width, True))
 
 
 @unrolled
 def _gather(
-    packed: Pointer, length: int, source: Pointer, spans: Pointer, subtract: int, lag: int,
-    ahead: int,
+    packed: Pointer, length: int, source: Pointer, spans: Pointer, ahead: int, subtract: int,
+    lag: int,
 ) -> None:  # fmt: skip
     into = Wide(packed)
 
     def move(j: Symbol, rows: list[Wide], counts: Any) -> None:
         found = []
         for k, row in enumerate(rows):
-            prefetch(row.pointer, j + ahead)
             places = [j + lag, j] if subtract else [j]
             parts = (row.read(i, counts[k]) if counts else row[i] for i in places)
             found.append(functools.reduce(operator.sub, parts))
@@ -129,11 +131,11 @@ def _gather(
             else:
                 into[(j + k) * into.width] = register
 
-    _squares(length, source, spans, move)
+    _squares(length, source, spans, ahead, move)
 
 
 @unrolled
-def _scatter(packed: Pointer, length: int, target: Pointer, spans: Pointer) -> None:
+def _scatter(packed: Pointer, length: int, target: Pointer, spans: Pointer, ahead: int) -> None:
     source = Wide(packed)
 
     def move(j: Symbol, rows: list[Wide], counts: Any) -> None:
@@ -144,4 +146,4 @@ def _scatter(packed: Pointer, length: int, target: Pointer, spans: Pointer) -> N
             else:
                 row[j] = register
 
-    _squares(length, target, spans, move)
+    _squares(length, target, spans, ahead, move)

@@ -215,10 +215,10 @@ def _loop(
                     run = min(group + lane, last - 1)
                     spans[lane] = (runs[run, p + 1] + shift if indexed else run) * length
                     spans[width + lane] = 0 if indexed and t >= runs[run, 0] else length
-                arguments = at(memory, port[1] * width), length, places[p], spans
+                ahead = length * (port[2] if steps > 1 else width)
+                arguments = at(memory, port[1] * width), length, places[p], spans, ahead
                 if when <= READ:
-                    ahead = length * (port[2] if steps > 1 else width)
-                    call(gather, (*arguments, 0, ahead))
+                    call(gather, (*arguments, 0))
                 else:
                     call(scatter, arguments)
     return space[0]  # which keeps it alive until here

@@ -140,6 +140,12 @@ def _series(function: str, x: Any, channels: Any, depth: Any, name: str) -> Any:
     x, d, own = _read(x, channels, name)
     depth = own if depth is None else integer(depth, "depth")
     require_words(math.prod(x.shape[:-1]), d, depth)
+    most = 33 if x.dtype.itemsize == 4 else 170
+    if function == "exp" and depth > most:
+        raise ValueError(
+            f"exp goes to depth {most} in {x.dtype}, not {depth}, since 1 / depth! underflows; "
+            "`signature` has no such limit"
+        )
     return apply(Rowwise(tensors.series(function, d, x.shape[-1], depth), (name,), depth >= own), x)
 
 

@@ -55,6 +55,10 @@ def signatures(
     values: Array, starts: Array, stops: Array, channels: int, depth: int, points: bool
 ) -> Array:
     """The signature of each run. Runs may overlap, or be empty."""
+    if channels == 1 < depth:  # only here can a depth be so great that 1 / depth! underflows
+        moves = signatures(plain(values[:, :1]), starts, stops, 1, 1, points)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.cumprod(moves / np.arange(1, depth + 1, dtype=moves.dtype), axis=1)
     if values.shape[1] > channels:
         scan = _block_scan(channels, depth, values.shape[1])
         return scan.last(values, Runs(stops - 1, stops - starts))
@@ -69,6 +73,11 @@ def pullback(
 ) -> Array:  # fmt: skip
     """The gradient in `values`, for runs that share no segment. `result` saves recomputing it."""
     out, below = np.zeros(values.shape, values.dtype), size(channels, depth - 1)
+    if channels == 1 < depth:  # the derivative of level k is level k - 1
+        levels = signatures(values, starts, stops, 1, depth, points)[:, :-1]
+        bars = cotangent[:, :1] + (cotangent[:, 1:] * levels).sum(axis=1, keepdims=True)
+        out[:, :1] = pullback(bars, plain(values[:, :1]), starts, stops, 1, 1, points)
+        return out
     if values.shape[1] > channels:
         scan = _block_scan(channels, depth, values.shape[1])
         scan.last_pullback(out, cotangent, values, Runs(stops - 1, stops - starts))

@@ -26,8 +26,13 @@ _CHUNK = 1 << 18  # numbers of running products kept at once, if that is enough 
 @functools.lru_cache(64)
 def segment_scan(d: int, depth: int, stride: int = 1) -> Scan:
     """The signature of rows of increments, in their order whichever way the scan goes."""
+
+    def last(steps: Array, runs: Runs) -> Array:
+        starts = runs.starts if stride > 0 else runs.starts + 1 - runs.lengths
+        return blocks.signatures(steps, starts, starts + runs.lengths, d, depth, False)
+
     join = blocks.product_scan(d, depth, stride).join
-    return Scan(dense_circuit(d, depth, stride < 0), join, stride)
+    return Scan(dense_circuit(d, depth, stride < 0), join, stride, last)
 
 
 def disjoint(starts: Array, stops: Array) -> bool:

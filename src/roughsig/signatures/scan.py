@@ -65,15 +65,18 @@ class Scan(NamedTuple):
     """`step` takes a state through one step, and the rule from `join` through another state.
 
     Given a `join`, a few long runs are cut into pieces to fill the lanes. With a `stride` of -1,
-    runs go towards earlier rows.
+    runs go towards earlier rows. A `shortcut` gives what `last` would, but sooner.
     """
 
     step: Rule
     join: Callable[[], Rule] | None = None
     stride: int = 1
+    shortcut: Callable[[Array, Runs], Array] | None = None
 
     def last(self, steps: Array, runs: Runs) -> Array:
         """The state after each run."""
+        if self.shortcut:
+            return self.shortcut(steps, runs)
         if cut := self._cut(runs):
             pieces, join, whole = cut
             return join.last(self._uncut().last(steps, pieces), whole)
@@ -180,7 +183,7 @@ class Scan(NamedTuple):
             self._uncut().last_pullback(total, final_bars, steps, runs)
 
     def _uncut(self) -> "Scan":
-        return Scan(self.step, None, self.stride)
+        return self._replace(join=None)
 
     def _cut(self, runs: Runs, longest: int | None = None) -> tuple[Runs, "Scan", Runs] | None:
         """Pieces, the scan that joins them and its runs.

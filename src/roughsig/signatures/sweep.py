@@ -86,7 +86,7 @@ def sweeps(together: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
             for t in range(last, -1, -tile):
                 steps, ahead = min(tile, longest - t), (-tile if t else onward) * d
                 _segments(runs, group, t, steps, d, width, spans)
-                call(plan[INCREMENTS], (z, steps * d, scalars(values), spans, d, ahead))
+                call(plan[INCREMENTS], (z, steps * d, scalars(values), spans, ahead, d))
                 for v in range(VISITS, len(plan), FIELDS):
                     visit_forward(
                         at(scalars(plan), v), (buffers, z, d, steps), together, state, kept
@@ -94,7 +94,7 @@ def sweeps(together: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
                 kept = 1
             if together:
                 _rows(runs, group, length, length, width, spans)
-                call(plan[SCATTER], (state, length, scalars(out), spans))
+                call(plan[SCATTER], (state, length, scalars(out), spans, width * length))
         return work[0]  # which keeps it alive until here
 
     @compiled
@@ -115,9 +115,9 @@ def sweeps(together: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
         for group in range(0, len(runs), width):
             if together:
                 _rows(runs, group, length, length, width, spans)
-                call(plan[GATHER], (bar, length, scalars(bars), spans, 0, width * length))
+                call(plan[GATHER], (bar, length, scalars(bars), spans, width * length, 0))
                 _rows(runs, group, below, below, width, spans)
-                call(plan[GATHER], (state, below, scalars(lower), spans, 0, width * below))
+                call(plan[GATHER], (state, below, scalars(lower), spans, width * below, 0))
             else:
                 bar = at(scalars(bars), runs[group, 2] * length)
                 state = at(scalars(lower), runs[group, 2] * below)
@@ -125,7 +125,7 @@ def sweeps(together: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
             for t in range(0, longest, tile):
                 steps = min(tile, longest - t)
                 _segments(runs, group, t, steps, d, width, spans)
-                call(plan[INCREMENTS], (z, steps * d, scalars(values), spans, d, tile * d))
+                call(plan[INCREMENTS], (z, steps * d, scalars(values), spans, tile * d, d))
                 for j in range(steps * d * lanes):
                     z_bar[j] = 0
                 for v in range(VISITS, len(plan), FIELDS):
@@ -138,12 +138,12 @@ def sweeps(together: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
                         for lane in range(1, lanes):
                             total += z_bar[j * lanes + lane]
                         z_bar[j] = total
-                call(plan[SCATTER], (z_bar, steps * d, scalars(out), spans))
+                call(plan[SCATTER], (z_bar, steps * d, scalars(out), spans, tile * d))
             if together and resume:
                 _rows(runs, group, length, below, width, spans)
-                call(plan[SCATTER], (bar, below, scalars(bars), spans))
+                call(plan[SCATTER], (bar, below, scalars(bars), spans, 0))
                 _rows(runs, group, below, below, width, spans)
-                call(plan[SCATTER], (state, below, scalars(lower), spans))
+                call(plan[SCATTER], (state, below, scalars(lower), spans, 0))
         return work[0]
 
     return forward, pullback
