@@ -25,13 +25,13 @@ def _peak_megabytes() -> float:
 
 
 def efficiency(client: Client) -> Iterator[Row]:
-    kernel, X = rs.SignatureKernel(rs.RBF(1.0)), brownian(1400, 100, 4)
+    kernel, X = rs.SignatureKernel(rs.RBF(1.0)), brownian(1000, 100, 4)
     kernel.gram(X[:200])
     gram(kernel, X[:200], tile=50).compute()
+    calls = (lambda: kernel.gram(X), lambda: gram(kernel, X).compute())
     with rs.threads(2):
-        local = _seconds(lambda: kernel.gram(X))
-    ours = _seconds(lambda: gram(kernel, X).compute())
-    job = "1,400 paths of 100 points, RBF, two workers"
+        local, ours = map(min, zip(*(map(_seconds, calls) for _ in range(3))))
+    job = "1,000 paths of 100 points, RBF, two workers"
     yield Row(job, ours, local, "two local threads", 0.85, f"{local / ours:.0%} of their speed")
 
 

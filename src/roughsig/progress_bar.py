@@ -9,19 +9,21 @@ from roughsig._engine.threads import Progress, progress
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Progress]:
-    """A function of (tasks done, tasks). The bar appears at its first call, and goes at the end."""
+    """A function of (tasks done, tasks). A bar is shown for as long as tasks remain."""
     bar: Any = None
 
     def report(done: int, tasks: int) -> None:
         nonlocal bar
-        if bar is None:
+        if bar is None and done < tasks:
             from tqdm.auto import tqdm
 
             layout = "{l_bar}{bar}| {elapsed}<{remaining}"
             bar = tqdm(desc=label, total=tasks, leave=False, bar_format=layout)
-        elif done < bar.n or tasks != bar.total:
-            bar.reset(tasks)
-        bar.update(done - bar.n)
+        if bar is not None:
+            bar.total = tasks
+            bar.update(done - bar.n)
+            if done == tasks:  # Clear the line for whatever is printed next.
+                bar = bar.close()
 
     try:
         yield report

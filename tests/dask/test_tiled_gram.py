@@ -1,5 +1,9 @@
 """The lazy matrix, on the synchronous scheduler."""
 
+import os
+import subprocess
+import sys
+
 import dask
 import dask.array as da
 import numpy as np
@@ -127,3 +131,19 @@ def test_bad_input_is_refused_at_the_call():
     X[7, 3, 1] = np.nan
     with pytest.raises(ValueError, match="path 7, point 3, channel 1"):
         gram(kernel, da.from_array(X, chunks=2))
+
+
+def test_tiles_go_to_the_kernels_device():
+    pytest.importorskip("numba_cuda")
+    script = """
+import dask, numpy as np, roughsig as rs, roughsig.dask
+from roughsig._engine.cuda import Device
+launch, launches = Device.launch, []
+Device.launch = lambda *arguments: launches.append(launch(*arguments))
+X = np.random.default_rng(0).normal(size=(3, 3, 2)) / 9
+with dask.config.set(scheduler="synchronous"):
+    K = roughsig.dask.gram(rs.SignatureKernel(normalize=True, device="cuda"), X, tile=2).compute()
+assert launches and abs(K - rs.SignatureKernel(normalize=True).gram(X)).max() < 1e-6
+"""
+    settings = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    subprocess.run([sys.executable, "-c", script], env=settings, check=True, timeout=300)

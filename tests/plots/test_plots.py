@@ -1,4 +1,5 @@
 import io
+import time
 
 import numpy as np
 import pytest
@@ -77,10 +78,10 @@ def test_a_long_recording_keeps_its_spikes(ax, tmp_path):
 
 
 def test_long_calls_show_progress_only_on_request(capsys):
-    threads.run(abs, range(4), seconds=1.0)
+    threads.run(time.sleep, [0.1] * 2, seconds=1.0)
     assert capsys.readouterr() == ("", "")
-    with rs.show_progress("solving"):
-        threads.run(abs, range(4), seconds=1.0)
+    with rs.show_progress("solving"), rs.threads(1):
+        threads.run(time.sleep, [0.1] * 5, seconds=1.0)
     out, err = capsys.readouterr()
     assert not out
     assert "solving" in err

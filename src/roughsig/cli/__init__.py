@@ -16,6 +16,15 @@ from roughsig.cli.options import positive
 from roughsig.cli.report import Report
 
 _COMMANDS = ("gram", "features", "classify", "compare", "anomalies", "convergence")
+_REFUSALS = (
+    ValueError,
+    TypeError,
+    ArithmeticError,
+    OSError,
+    ImportError,
+    MemoryError,
+    RuntimeError,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:
         return 141
-    except (ValueError, TypeError, ArithmeticError, OSError, ImportError, MemoryError) as error:
+    except _REFUSALS as error:
         print(f"roughsig {args.command}: error: {_explained(error)}", file=sys.stderr)
         return 1
     finally:

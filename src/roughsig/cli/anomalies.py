@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from roughsig.cli import options
 from roughsig.cli.report import Report, spans
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace, report: Report) -> None:
         )
 
     kept = np.linspace(0, len(normal) - 1, min(len(normal), _MOST_REFERENCES)).astype(int)
-    detector = SignatureOutlierDetector().fit(normal.take(kept).paths)
+    detector: Any = SignatureOutlierDetector().fit(normal.take(kept).paths)
     report.say("Chose", detector.describe(), threshold=-detector.offset_)
     scores = -detector.score_samples(data.paths)
     order = np.argsort(-scores, kind="stable")
@@ -88,7 +88,7 @@ def _apart(data: PathSet, order: np.ndarray, most: int) -> list[int]:
     if data.starts is None:
         return list(range(min(most, len(order))))
     origin, first = data.starts[order].T
-    free, places = origin >= 0, []
+    free, places = origin >= 0, list[int]()
     while len(places) < most and free.any():
         places.append(place := int(free.argmax()))
         free &= (origin != origin[place]) | (abs(first - first[place]) >= len(data.paths[0]))

@@ -66,7 +66,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     add("--block", type=whole, metavar="SEGMENTS", help="with --degree: the length of a block")
 
     add = parser.add_argument_group("where it runs").add_argument
-    add("--device", choices=("cpu", "cuda"), default="cpu", help="(default: cpu)")
+    add("--device", metavar="NAME", help="cpu (the default), cuda, or one like cuda:1")
     add("--scheduler", metavar="ADDRESS", help="of a Dask cluster, on a network that you trust")
 
 
@@ -87,8 +87,7 @@ def run(args: argparse.Namespace, report: Report) -> None:
 
     choice = _choose(args, columns)
     _tell(choice, args, report)
-    device = {} if args.device == "cpu" else {"device": args.device}
-    kernel = choice.kernel(tol=args.tol, normalize=not args.raw, solver=solver, **device)
+    kernel = choice.kernel(tol=args.tol, normalize=not args.raw, solver=solver, device=args.device)
     X = choice.prepare(rows.paths, "FILE")
     Y = None if args.other is None else choice.prepare(columns.paths, "OTHER")
     start = time.perf_counter()

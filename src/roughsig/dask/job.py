@@ -23,7 +23,7 @@ from roughsig.paths.gate import Paths, integer, require_same_channels
 
 Tile = tuple[int, int]
 
-_TASK_SECONDS = 3e-3  # what a task costs the scheduler, with a margin; see docs/dask.md
+_TASK_SECONDS = 3e-3  # several times what a task costs the scheduler in benchmarks/cluster.py
 _LONGEST_TILE_SECONDS = 6.0  # enough to keep 2,000 cores busy at that cost
 _LONGEST_SIDE = 2048  # 32 MB of results
 _SHARE_BYTES = 32e6
@@ -51,22 +51,21 @@ class Job:
         return [(i, j) for i in range(rows) for j in range(i * self.symmetric, columns)]
 
 
-def task(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
+class Task:
     """A function for Dask to run, whose first arguments it does not look into."""
-    work = partial(_on_one_core, function, *settings)
-    work.__name__ = function.__name__.strip("_")  # type: ignore[attr-defined]
-    return work
 
+    def __init__(self, function: Callable[..., Any], *settings: Any) -> None:
+        self.work, self.__name__ = partial(function, *settings), function.__name__.strip("_")
 
-def _on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Dask gives each task a thread. Only its synchronous scheduler leaves the cores to us."""
-    alone = threading.current_thread() is threading.main_thread()
-    with contextlib.nullcontext() if alone else threads.threads(1), threads.progress(None):
-        return function(*arguments)
+    def __call__(self, *arguments: Any) -> Any:
+        # Dask gives each task one thread. Only its synchronous scheduler leaves the cores to us.
+        alone = threading.current_thread() is threading.main_thread()
+        with contextlib.nullcontext() if alone else threads.threads(1), threads.progress(None):
+            return self.work(*arguments)
 
 
 def _later(function: Callable[..., Any], *settings: Any) -> Any:
-    return dask.delayed(task(function, *settings))
+    return dask.delayed(Task(function, *settings))
 
 
 def sides_of(kernel: SignatureKernel, X: Paths, Y: Paths) -> list[Side]:

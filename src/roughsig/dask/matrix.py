@@ -1,8 +1,6 @@
 """The graph of tiles: as a lazy array, or written straight to a store."""
 
-import contextlib
 import os
-import sys
 import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +13,7 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from roughsig._engine.threads import Progress
-from roughsig.dask.job import Job, Tile, dtype_of, prepare, sides_of, task
+from roughsig.dask.job import Job, Task, Tile, dtype_of, prepare, sides_of
 from roughsig.kernels import staged
 from roughsig.kernels.kernel import SignatureKernel
 from roughsig.paths.gate import Paths
@@ -64,10 +62,10 @@ def gram(
     graph: dict[Any, Any] = _writes(job, name) if job.store else {}
     for i, j in job.tiles():
         if job.store is None:
-            graph[name, i, j] = (task(staged.solve), *_parts(job, i, j))
+            graph[name, i, j] = (Task(staged.solve), *_parts(job, i, j))
         else:
             written = [key for key in [(f"write-{name}", i, j)] if key in graph]
-            graph[name, i, j] = (task(_read, job.store, (i, j)), *written)
+            graph[name, i, j] = (Task(_read, job.store, (i, j)), *written)
         if job.symmetric and i != j:
             graph[name, j, i] = (np.transpose, (name, i, j))
     chunks = da.core.normalize_chunks(job.size, (sides[0].count, sides[-1].count))
@@ -113,7 +111,7 @@ def _writes(job: Job, name: str) -> dict[Any, Any]:
     """A task for each tile that the store lacks, or whose mirror image it lacks."""
     return {
         (f"write-{name}", i, j): (
-            task(_write, job.store, (i, j), job.symmetric),
+            Task(_write, job.store, (i, j), job.symmetric),
             *_parts(job, i, j),
         )
         for i, j in job.tiles()
@@ -134,10 +132,7 @@ def _read(store: Any, tile: Tile, *written: None) -> np.ndarray:
 
 def _run(tasks: list[Delayed], report: Callable[[int, int], None]) -> None:
     """Compute on the current scheduler. The first error cancels what has not started."""
-    client = None
-    if "distributed" in sys.modules:
-        with contextlib.suppress(AttributeError):
-            client = dask.base.get_scheduler().__self__
+    client = getattr(dask.base.get_scheduler(), "__self__", None)  # A cluster's is `Client.get`.
     if client is None:
         pending = {task.key for task in tasks}
 

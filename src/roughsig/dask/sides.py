@@ -19,7 +19,8 @@ class Side:
 
     def __init__(self, paths: Paths, side: int) -> None:
         self.side, name = side, "XY"[side]
-        self.array = self.whole = None
+        self.array: Any = None
+        self.whole: Share | None = None
         if isinstance(paths, da.Array):
             if any(map(math.isnan, paths.shape)):
                 raise ValueError(f"{name} has unknown sizes; call {name}.compute_chunk_sizes()")

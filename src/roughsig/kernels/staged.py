@@ -5,6 +5,7 @@ Each share of the paths then puts it to the planner's own test while it is lifte
 fails names its offenders, which join the witnesses for another round.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -13,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine import memory
+from roughsig._engine.cuda import Device, device_index
 from roughsig.kernels import evaluate, tails
 from roughsig.kernels.custom import Custom
 from roughsig.kernels.kernel import SignatureKernel
 from roughsig.kernels.lift import Lift, Proposal, Swept
 from roughsig.kernels.planner import Choice, Failed, Planner
 from roughsig.kernels.problem import Gram, Problem
-from roughsig.kernels.request import Request
+from roughsig.kernels.request import Call, Request
 from roughsig.kernels.routes.blocks import Blocks
 from roughsig.kernels.routes.explicit import Explicit, Features
 from roughsig.kernels.routes.grid import Grid
@@ -96,6 +98,7 @@ class Part:
     rule: Any  # None on the explicit route
     source: Products | None  # None if the static kernel supplies it
     norms: np.ndarray | None  # k(x, x) as rows (mantissa, exponent), if results are normalised
+    gpu: int | None  # that solves its tiles
 
     def __sizeof__(self) -> int:
         return self.rows.nbytes + 100 * len(self.labels)
@@ -103,7 +106,7 @@ class Part:
 
 def describe(kernel: SignatureKernel, share: Share) -> str:
     """The kernel in words that are the same in every process."""
-    call = Request.of(kernel, *[share.take([0]).batch] * 2, gram=True).call
+    call = Request.of(kernel, share.batch, share.batch, gram=True).call
     function = call.static.function if isinstance(call.static, Custom) else None
     name = getattr(function, "__qualname__", type(function).__qualname__)
     static = name if function else kernel.static
@@ -127,16 +130,21 @@ def plan(
     kernel: SignatureKernel, witnesses: Sequence[Share], counts: Sequence[int], caution: float
 ) -> Stage:
     """The route for `counts` paths on each side, with an error `caution` times under `tol`."""
-    problem, dtype = _problem(kernel, witnesses)
+    problem, call = _problem(kernel, witnesses)
     n = len(problem.pieces)
     pairs = Gram(counts[:1], counts[-1:], len(counts) - 1).count  # type: ignore[arg-type]
     standing = _Standing(**asdict(problem.pairs), pairs=math.ceil(pairs * n / sum(counts)))
     planner = _Planner(replace(problem, pairs=standing), sum(counts) / n)
     planner.target /= caution
+    if (gpu := device_index(kernel.device)) is not None:
+        Device(gpu)  # If there is none, say so now.
+        planner.explicit = False
     choice = planner.choose()
     if len(witnesses) == 1 and choice.diagonal is not None:  # An overflow shows here, early.
         paths = np.arange(n)
-        evaluate.Scaling(problem, choice.diagonal).results(choice.diagonal, paths, paths, dtype)
+        evaluate.Scaling(problem, choice.diagonal).results(
+            choice.diagonal, paths, paths, call.dtype
+        )
     seconds = choice.cost * SECONDS_PER_OPERATION / standing.count
     size = _rows(choice.lift)[0].nbytes / n
     return Stage(kernel, choice.route, choice.route.describe(problem.pieces), seconds, size)
@@ -147,7 +155,7 @@ def lift(stage: Stage, share: Share, partner: Share, check: bool) -> Part | np.n
 
     `partner` is the widest path of the other side, which sees the most of any error.
     """
-    problem, dtype = _beside(stage.kernel, share, partner)
+    problem, call = _beside(stage.kernel, share, partner)
     lifted = _tested(problem, stage.route) if check else stage.route.lift(problem)
     if lifted is None:
         return _offenders(stage, share, partner)
@@ -160,9 +168,10 @@ def lift(stage: Stage, share: Share, partner: Share, check: bool) -> Part | np.n
         norms = np.column_stack([diagonal.mantissas, diagonal.exponents])
     rule, source = (lifted.rule, lifted.lifted.source) if isinstance(lifted, Swept) else (None,) * 2
     return Part(
-        rows[offsets[0] : offsets[-1]], np.diff(offsets), share.labels(), dtype,
+        rows[offsets[0] : offsets[-1]], np.diff(offsets), share.labels(), call.dtype,
         _emptied(problem, 0, str), stage.route, rule,
         source if isinstance(source, Products) else None, norms,
+        device_index(stage.kernel.device) if call.on_device else None,
     )  # fmt: skip
 
 
@@ -172,21 +181,24 @@ def solve(*parts: Part) -> np.ndarray:
     labels = [label for part in parts for label in part.labels]
     problem = _emptied(first.problem, len(labels), labels.__getitem__)
     problem = replace(problem, pairs=Gram((n,), (m,), n * (len(parts) - 1)))
-    rows = np.concatenate([part.rows for part in parts])
-    lifted: Lift
-    if first.rule is None:
-        lifted = Features(problem, first.route.depth, rows)
-    else:
-        offsets = np.cumsum(np.concatenate([[0], *(part.lengths for part in parts)]))
-        sources = [p.source or problem.static.source(problem.pieces.channels) for p in parts]
-        lifted = Swept(Lifted(rows, offsets, min(sources, key=lambda s: s.side)), first.rule)
-    diagonal = None
+    diagonal, out = None, np.empty((n, m), first.dtype)
     if first.norms is not None:
         norms = np.concatenate([part.norms for part in parts])
         diagonal = Solved(norms[:, :1], norms[:, 1], _NOTHING, _NOTHING)
-    out = np.empty((n, m), first.dtype)
-    evaluate.fill(problem, None, Choice(first.route, lifted, 0, 0, diagonal), out.reshape(-1, 1))
+    with contextlib.nullcontext() if first.gpu is None else Device(first.gpu) as device:
+        choice = Choice(first.route, _joined(parts, problem, device), 0, 0, diagonal)
+        evaluate.fill(problem, None, choice, out.reshape(-1, 1))
     return out
+
+
+def _joined(parts: Sequence[Part], problem: Problem, device: Device | None) -> Lift:
+    rows, first = np.concatenate([part.rows for part in parts]), parts[0]
+    if first.rule is None:
+        return Features(problem, first.route.depth, rows)
+    offsets = np.cumsum(np.concatenate([[0], *(part.lengths for part in parts)]))
+    sources = [part.source or problem.static.source(problem.pieces.channels) for part in parts]
+    steps: Any = device.upload(rows) if device else rows
+    return Swept(Lifted(steps, offsets, min(sources, key=lambda s: s.side)), first.rule)
 
 
 @dataclass(frozen=True)
@@ -215,19 +227,19 @@ class _Planner(Planner):
         return choice if choice.route.bytes(self.problem.pieces) <= room else None
 
 
-def _problem(kernel: SignatureKernel, shares: Sequence[Share]) -> tuple[Problem, np.dtype]:
+def _problem(kernel: SignatureKernel, shares: Sequence[Share]) -> tuple[Problem, Call]:
     x, y = shares[0].batch, shares[1].batch if shares[1:] else None
     request = Request.of(kernel, x, y, gram=True)
     problem, _ = request.call.problem(request.arrays())
     labels = [label for share in shares for label in share.labels()]
-    return replace(problem, label=labels.__getitem__), request.call.dtype
+    return replace(problem, label=labels.__getitem__), request.call
 
 
-def _beside(kernel: SignatureKernel, share: Share, partner: Share) -> tuple[Problem, np.dtype]:
+def _beside(kernel: SignatureKernel, share: Share, partner: Share) -> tuple[Problem, Call]:
     """All pairs among a share and one path, which comes first if the share is of Y."""
-    problem, dtype = _problem(kernel, [partner, share] if share.side else [share, partner])
+    problem, call = _problem(kernel, [partner, share] if share.side else [share, partner])
     shape = (len(problem.pieces),)
-    return replace(problem, pairs=Gram(shape, shape, 0)), dtype
+    return replace(problem, pairs=Gram(shape, shape, 0)), call
 
 
 def _emptied(problem: Problem, paths: int, label: Callable[[int], str]) -> Problem:
