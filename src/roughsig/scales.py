@@ -109,8 +109,11 @@ class Choice:
 
 def with_time(paths: list[np.ndarray], span: float) -> list[np.ndarray]:
     """The paths with a first channel that runs from 0 to `span`."""
-    factors = np.r_[span, np.ones(paths[0].shape[1])]
-    return [path * factors for path in rs.add_time(paths)]
+    factors, timed = np.r_[span, np.ones(paths[0].shape[1])], list(paths)
+    for rows, batch in stacks(paths):
+        for row, path in zip(rows, rs.add_time(batch) * factors):
+            timed[row] = path
+    return timed
 
 
 def choose(
@@ -160,7 +163,7 @@ def choose(
     sample = [arrays[by_width[(2 * i + 1) * len(arrays) // (2 * count)]] for i in range(count)]
     sample = with_time(sample, time) if time else sample
     if not choice.has_bandwidth:
-        widest, usual = np.hypot(widths.max(), time), np.hypot(width, time)
+        widest, usual = np.hypot(max(widths.max(), width), time), np.hypot(width, time)
         if choice.static == "polynomial":
             reach = 2 * max(np.linalg.norm(path, axis=1).max() for path in arrays) + 2 * time + 2
             widest, usual = widest * reach, usual * reach

@@ -20,7 +20,7 @@ from roughsig._engine.unroll import exp2, load, store, unrolled, zeros
 from roughsig.kernels.cells.scalar import cell, mean
 
 ORDER = 2
-AMPLITUDE = 2.0  # of k, for each pair of points
+AMPLITUDE = 3.0  # of k, for each pair of points
 _LOG2_E = math.log2(math.e)
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
+from roughsig.paths.gate import as_batch
 from roughsig.scales import arrays_of
 
 
-def cases_of(estimator: Any, X: Any, *, reset: bool) -> list[np.ndarray]:
-    """Each case as an array ``(length, channels)``.
+def cases_of(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """Each case as a float64 array ``(length, channels)``, in a list or, if X is one, an array.
 
     With `reset`, record `n_channels_` and `channel_names_` on the estimator; without, check them.
     """
@@ -19,7 +20,11 @@ def cases_of(estimator: Any, X: Any, *, reset: bool) -> list[np.ndarray]:
             vars(estimator).pop(name, None)
     items, names = _items(X), None
     if items is None:
-        paths = list(validate_data(estimator, X, reset=reset, dtype=float, order="C")[..., None])
+        paths = validate_data(estimator, X, reset=reset, dtype=float, order="C")[..., None]
+    elif isinstance(items, np.ndarray):
+        cases = items.swapaxes(1, 2) if estimator.channels_first else items
+        batch = as_batch(cases, "X")
+        paths = batch.checked(batch.values, np.float64).values.reshape(cases.shape)
     else:
         if all(hasattr(item, "columns") for item in items):
             known = None if reset else estimator.channel_names_
@@ -64,7 +69,7 @@ def distinct(
     return used[first], np.bincount(groups, mass[used])
 
 
-def _items(X: Any) -> list[Any] | None:
+def _items(X: Any) -> Any:
     """The cases of X, or None if X is a plain table with one case of one channel in each row."""
     if hasattr(X, "columns") and hasattr(X, "index"):
         if X.index.nlevels > 1:  # rows indexed by (case, time)
@@ -79,7 +84,9 @@ def _items(X: Any) -> list[Any] | None:
     if dimensions == 3 and len(X) == 0:
         raise ValueError("X has no cases")
     if dimensions == 3:
-        return list(X)
+        return X if isinstance(X, np.ndarray) else list(X)
+    if isinstance(X, list | tuple) and not X:
+        raise ValueError("X has no cases")
     if isinstance(X, list | tuple) or (dimensions == 1 and getattr(X, "dtype", None) == "O"):
         items = list(X)
         if items and all(hasattr(item, "__len__") for item in items):

@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from roughsig._engine.compile import compiled, inner
+from roughsig._engine.lanes import BYTES, Number, Pointer, aligned, at, scalars, splat, stack, view
 from roughsig._engine.threads import run
+from roughsig._engine.unroll import dot, load, unrolled
 
 PIECES = 7
 FUNCTIONALS = 128  # for each scale
@@ -20,6 +22,11 @@ POOLINGS = {"share": 2, "wins": 2, "crossings": 1.5, "peak": 1, "centre": 1}  # 
 _CHANNELS = 8  # the most that one scale reads
 _LONG = 50_000  # A longer path goes one scale at a time, so that Ctrl-C is heard.
 _FLAT = 1e-3  # a response below this is rounding, as in a window where nothing moves
+
+_LANES = BYTES // 4
+_TERMS, _VECTORS = PIECES + 2, FUNCTIONALS // _LANES
+_ENDS, _WINDOW = _CHANNELS * (PIECES + 1), _CHANNELS * _TERMS
+_SCRATCH, _SUMS = 3 * _VECTORS, len(POOLINGS) * _VECTORS
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class LocalFeatures:
         mixed = np.floor((read + 1) ** rng.random((count, 1, FUNCTIONALS)))
         mask = rng.random((count, read, FUNCTIONALS)).argsort(axis=1) < mixed
         weights = rng.normal(size=(count, read, PIECES + 2, FUNCTIONALS))
-        weights[:, :, PIECES] *= areas * np.roll(mask, -1, axis=1)
+        weights[:, :, PIECES] *= areas * (read > 1) * np.roll(mask, -1, axis=1)
         weights[:, :, PIECES + 1] = 1
         weights = (weights * mask[:, :, None]).astype(np.float32)
         blank = np.zeros((count, FUNCTIONALS), np.float32)
@@ -53,11 +60,10 @@ class LocalFeatures:
 
         picks = rng.integers(len(paths), size=64)
         where = rng.random((len(picks), count, 4))
-        response, energy = np.zeros((2, *where.shape, FUNCTIONALS), np.float32)
+        found, lanes = aligned((*where.shape, 2, FUNCTIONALS), np.float32), _for_lanes(weights)
         for k, i in enumerate(picks):
-            _sample(
-                paths[i], anchored, self.scales, channels, weights, where[k], response[k], energy[k]
-            )
+            _sample(paths[i], anchored, self.scales, channels, lanes, where[k], found[k])
+        response, energy = np.moveaxis(found, 3, 0)
         floors = 0.1 * energy.mean(axis=(0, 2)) + np.float32(1e-6)
         response /= np.sqrt(energy + floors[:, None])
         response = response.transpose(1, 3, 0, 2).reshape(count, FUNCTIONALS, -1)
@@ -74,24 +80,31 @@ class LocalFeatures:
         They are the share of windows above the threshold, the share won against the rivals, the
         rate of crossing the threshold, the largest response, and the mean time above the threshold.
         """
-        out = np.zeros((len(paths), len(POOLINGS), *self.floors.shape), np.float32)
+        out = np.empty((len(paths), len(POOLINGS), *self.floors.shape), np.float32)
+        weights = _for_lanes(self.weights)
 
         def work(task: tuple[range, int, int]) -> None:
             for i in task[0]:
                 _pool(
-                    paths[i], self.anchored, self.scales, self.channels, self.weights,
+                    paths[i], self.anchored, self.scales, self.channels, weights,
                     self.floors, self.thresholds, *task[1:], out[i],
                 )  # fmt: skip
 
-        seconds = sum(map(len, paths)) * 1e-6 * self.channels.shape[1]
+        seconds = sum(map(len, paths)) * 1.5e-6 * self.channels.shape[1]
         size = max(1, int(len(paths) * 0.01 / max(seconds, 1e-9)))
         groups = [range(len(paths))[i : i + size] for i in range(0, len(paths), size)]
         count = len(self.scales)
         step = 1 if max(map(len, paths)) > _LONG else count
         run(work, [(g, s, s + step) for g in groups for s in range(0, count, step)], seconds)
-        np.sqrt(out[:, :3], out=out[:, :3])  # A count's noise grows like its root.
         np.arcsin(out[:, 0], out=out[:, 0])
         return out.reshape(len(paths), len(POOLINGS), -1)
+
+
+def _for_lanes(array: np.ndarray) -> np.ndarray:
+    """An aligned copy. A stored one would lose its alignment in a pickle."""
+    copy = aligned(array.shape, array.dtype)
+    copy[:] = array
+    return copy
 
 
 @inner
@@ -112,124 +125,117 @@ def _piece(length: int, scale: float) -> tuple[float, float]:
 
 
 @inner
-def _respond(
-    path: np.ndarray,
-    integral: np.ndarray,
-    anchored: bool,
-    centre: float,
-    piece: float,
-    channels: np.ndarray,
-    weights: np.ndarray,
-    means: np.ndarray,
-    response: np.ndarray,
-    energy: np.ndarray,
-) -> None:
-    """Every functional's response to one window, and the window's energy in its channels."""
-    last = len(path) - 1
-    for k, c in enumerate(channels):
-        start = before = total = 0.0
-        for j in range(PIECES + 1):
-            t = centre + (j - PIECES / 2) * piece
-            inside = min(max(t, 0.0), last)
-            i = int(inside)
-            w, slope = inside - i, path[min(i + 1, last), c] - path[i, c]
-            now = integral[i, c] + w * (path[i, c] + w * slope / 2)
-            if not anchored:
-                now += (t - inside) * path[i, c]
-            if j == 0:
-                start = now
-            else:
-                means[k, j - 1] = (now - before) / piece
-            before = now
-        total = (before - start) / (PIECES * piece)
+def _describe(
+    path: np.ndarray, integral: np.ndarray, anchored: bool, centre: float, piece: float,
+    channels: Pointer, read: int, window: Pointer,
+) -> None:  # fmt: skip
+    """For each channel read: its centred means on the pieces, an area, and its energy."""
+    last, ends = len(path) - 1, stack(scalars(integral), _ENDS)
+    for j in range(PIECES + 1):
+        t = centre + (j - PIECES / 2) * piece
+        inside = min(max(t, 0.0), last)
+        i = int(inside)
+        w, after = inside - i, min(i + 1, last)
+        of_here = w - w * w / 2 + (0.0 if anchored else t - inside)
+        for k in range(read):
+            c = channels[k]
+            beyond = of_here * path[i, c] + w * w / 2 * path[after, c]
+            ends[k * (PIECES + 1) + j] = integral[i, c] + beyond
+    for k in range(read):
+        end, own = at(ends, k * (PIECES + 1)), at(window, k * _TERMS)
+        mean = (end[PIECES] - end[0]) * (1 / PIECES)
         for j in range(PIECES):
-            means[k, j] -= total
-    for f in range(FUNCTIONALS):
-        response[f] = energy[f] = 0
-    for k in range(len(channels)):
-        other = k + 1 if k + 1 < len(channels) else 0
-        area = square = 0.0
+            own[j] = (end[j + 1] - end[j] - mean) * (1 / piece)
+    for k in range(read):
+        own, other = at(window, k * _TERMS), at(window, (k + 1) * _TERMS * (k + 1 < read))
+        area = energy = np.float32(0)
         for j in range(PIECES):
-            after = j + 1 if j + 1 < PIECES else 0
-            area += means[k, j] * means[other, after] - means[k, after] * means[other, j]
-            square += means[k, j] ** 2
-        root = np.float32(np.copysign(np.sqrt(abs(area)), area))  # scales as the means do
-        for f in range(FUNCTIONALS):
-            value = response[f] + weights[k, PIECES, f] * root
-            for j in range(PIECES):
-                value += weights[k, j, f] * np.float32(means[k, j])
-            response[f] = value
-            energy[f] += weights[k, PIECES + 1, f] * np.float32(square)
+            area += own[j] * (other[(j + 1) % PIECES] - other[(j + PIECES - 1) % PIECES])
+            energy += own[j] * own[j]
+        own[PIECES] = np.copysign(np.sqrt(abs(area)), area)  # The root scales as the means do.
+        own[PIECES + 1] = energy
+
+
+@inner
+def _respond(window: Pointer, read: int, weights: Pointer, out: Pointer) -> None:
+    """Every functional's response to a window, then the window's energy in its channels."""
+    for f in range(_VECTORS):
+        response = energy = splat(np.float32(0))
+        for k in range(read):
+            own, weight = at(window, k * _TERMS), at(weights, k * _TERMS * _VECTORS + f)
+            response += _dot(own, weight)
+            energy += own[PIECES + 1] * weight[(PIECES + 1) * _VECTORS]
+        out[f], out[_VECTORS + f] = response, energy
+
+
+@unrolled
+def _dot(terms: Pointer, weights: Pointer) -> Number:
+    return dot(load(terms, 0, PIECES + 1), [weights[j * _VECTORS] for j in range(PIECES + 1)])
 
 
 @compiled
 def _sample(
-    path: np.ndarray,
-    anchored: bool,
-    scales: np.ndarray,
-    channels: np.ndarray,
-    weights: np.ndarray,
-    where: np.ndarray,
-    response: np.ndarray,
-    energy: np.ndarray,
-) -> None:
-    integral, means = _integral(path), np.empty((_CHANNELS, PIECES))
+    path: np.ndarray, anchored: bool, scales: np.ndarray, channels: np.ndarray,
+    weights: np.ndarray, where: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    integral, window, read = _integral(path), stack(scalars(weights), _WINDOW), channels.shape[1]
     for s in range(len(scales)):
         piece, _ = _piece(len(path), scales[s])
         for n in range(where.shape[1]):
-            _respond(
-                path, integral, anchored, where[s, n] * (len(path) - 1), piece, channels[s],
-                weights[s], means, response[s, n], energy[s, n],
-            )  # fmt: skip
+            centre = where[s, n] * (len(path) - 1)
+            _describe(path, integral, anchored, centre, piece, scalars(channels[s]), read, window)
+            _respond(window, read, view(weights[s]), view(out[s, n]))
 
 
 @compiled
 def _pool(
-    path: np.ndarray,
-    anchored: bool,
-    scales: np.ndarray,
-    channels: np.ndarray,
-    weights: np.ndarray,
-    floors: np.ndarray,
-    thresholds: np.ndarray,
-    first: int,
-    end: int,
+    path: np.ndarray, anchored: bool, scales: np.ndarray, channels: np.ndarray,
+    weights: np.ndarray, floors: np.ndarray, thresholds: np.ndarray, first: int, end: int,
     out: np.ndarray,
-) -> None:
-    integral, means = _integral(path), np.empty((_CHANNELS, PIECES))
-    response, energy = np.empty(FUNCTIONALS, np.float32), np.empty(FUNCTIONALS, np.float32)
-    contests = FUNCTIONALS // RIVALS
-    best, before = np.empty(contests, np.float32), np.zeros(FUNCTIONALS, np.float32)
+) -> None:  # fmt: skip
+    integral, window, read = _integral(path), stack(scalars(weights), _WINDOW), channels.shape[1]
+    # Scratch on the stack cannot alias the arguments, which lets the loops below vectorise.
+    lanes, sums = stack(view(weights), _SCRATCH), scalars(stack(view(weights), _SUMS))
+    response, energy = scalars(lanes), scalars(at(lanes, _VECTORS))
+    best, before = scalars(at(lanes, 2 * _VECTORS)), scalars(stack(lanes, _VECTORS))
+    share, wins, crossings = sums, at(sums, FUNCTIONALS), at(sums, 2 * FUNCTIONALS)
+    peak, centre = at(sums, 3 * FUNCTIONALS), at(sums, 4 * FUNCTIONALS)
     for s in range(first, end):
-        share, wins, crossings = out[0, s], out[1, s], out[2, s]
-        peak, centre = out[3, s], out[4, s]
-        floor, threshold, read, weight = floors[s], thresholds[s], channels[s], weights[s]
+        floor, threshold = scalars(floors[s]), scalars(thresholds[s])
+        chosen, weight = scalars(channels[s]), view(weights[s])
         piece, step = _piece(len(path), scales[s])
         steps = max(1, int((len(path) - 1) / step + 0.5))
+        for f in range(_SUMS * _LANES):
+            sums[f] = before[f % FUNCTIONALS] = 0
         for n in range(steps + 1):
-            at = n * (len(path) - 1) / steps
-            _respond(path, integral, anchored, at, piece, read, weight, means, response, energy)
-            time, later = np.float32(2 * n / steps - 1), np.float32(n > 0)
+            middle = n * (len(path) - 1) / steps
+            _describe(path, integral, anchored, middle, piece, chosen, read, window)
+            _respond(window, read, weight, lanes)
             for f in range(FUNCTIONALS):
                 response[f] /= np.sqrt(energy[f] + floor[f])
+            _compete(lanes, at(lanes, 2 * _VECTORS))
+            time, later = np.float32(2 * n / steps - 1), np.float32(n > 0)
             for f in range(FUNCTIONALS):
                 above = np.float32(response[f] > threshold[f])
                 share[f] += above
+                wins[f] += np.float32(response[f] == best[f])
                 crossings[f] += later * abs(above - before[f])
-                before[f] = above
-            for f in range(FUNCTIONALS):
-                centre[f] += before[f] * time
                 peak[f] = max(peak[f], response[f])
-            for g in range(contests):
-                best[g] = _FLAT
-            for r in range(RIVALS):
-                for g in range(contests):
-                    best[g] = max(best[g], response[r * contests + g])
-            for r in range(RIVALS):
-                for g in range(contests):
-                    wins[r * contests + g] += np.float32(response[r * contests + g] == best[g])
+                centre[f] += above * time
+                before[f] = above
         for f in range(FUNCTIONALS):
-            centre[f] /= share[f] + 1
-            share[f] /= steps + 1
-            wins[f] /= steps + 1
-            crossings[f] /= steps + 1
+            for p in range(3):  # A count's noise grows like its root.
+                out[p, s, f] = np.sqrt(sums[p * FUNCTIONALS + f] / np.float32(steps + 1))
+            out[3, s, f], out[4, s, f] = peak[f], centre[f] / (share[f] + np.float32(1))
+
+
+@inner
+def _compete(response: Pointer, best: Pointer) -> None:
+    """Give each functional the largest response among itself and its rivals."""
+    contests = _VECTORS // RIVALS
+    for g in range(contests):
+        top = splat(np.float32(_FLAT))
+        for r in range(RIVALS):
+            top = max(top, response[r * contests + g])
+        for r in range(RIVALS):
+            best[r * contests + g] = top

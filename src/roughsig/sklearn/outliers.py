@@ -10,13 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 import roughsig as rs
 from roughsig.paths.gate import integer
-from roughsig.scales import Units, with_time
+from roughsig.scales import Units, stacks
 from roughsig.sklearn.cases import cases_of, distinct, masses
 
 _LAGS = 4
 _MOST_FOR_AREAS = 16  # With more channels their pairs would outnumber everything else.
 _SHRINKAGE = 0.3
-_CHUNK = 4096
+_FAR = 1e100  # standard deviations, whose square is still a float
+_CHUNK, _CHUNK_VALUES = 1024, 1 << 20
 
 
 class SignatureOutlierDetector(OutlierMixin, BaseEstimator):
@@ -105,8 +106,12 @@ class SignatureOutlierDetector(OutlierMixin, BaseEstimator):
         )
 
     def _description(self, paths: list[np.ndarray]) -> np.ndarray:
-        chunks = (paths[i : i + _CHUNK] for i in range(0, len(paths), _CHUNK))
-        return np.concatenate([_described(self.units_(chunk)) for chunk in chunks])
+        tables, size = [], max(1, _CHUNK_VALUES // paths[0].size)
+        for start in range(0, len(paths), size):
+            rows, batches = zip(*stacks(self.units_(paths[start : start + size])))
+            table = np.concatenate([_described(batch.clip(-_FAR, _FAR)) for batch in batches])
+            tables.append(table[np.concatenate(rows).argsort()])
+        return np.concatenate(tables)
 
     def _distances(self, points: np.ndarray) -> np.ndarray:
         """The mean distance to the nearest `n_neighbors_` units of weight, bar one of its own."""
@@ -123,19 +128,15 @@ class SignatureOutlierDetector(OutlierMixin, BaseEstimator):
         return np.concatenate(out)
 
 
-def _described(paths: list[np.ndarray]) -> np.ndarray:
+def _described(batch: np.ndarray) -> np.ndarray:
     """Coordinates that all grow in proportion to the path: areas enter by their root."""
-    channels = paths[0].shape[1]
-    level = rs.logsignature(with_time(paths, 1.0), 2)[:, 1:]
-    linear, areas = level[:, : 2 * channels], level[:, 2 * channels :]
-    roots = np.sign(areas) * np.sqrt(np.abs(areas)) if channels <= _MOST_FOR_AREAS else areas[:, :0]
-    moments = np.zeros((len(paths), 1 + _LAGS, channels))
-    lengths = np.array([len(path) for path in paths])
-    for length in np.unique(lengths):
-        rows = np.flatnonzero(lengths == length)
-        batch = np.stack([paths[i] for i in rows])
-        moments[rows, 0] = batch.mean(axis=1)
-        lags = np.geomspace(1, max(1, length / 3), _LAGS).round().astype(int)
-        for j, lag in enumerate(lags if length > 1 else (), 1):
-            moments[rows, j] = np.sqrt(((batch[:, lag:] - batch[:, :-lag]) ** 2).mean(axis=1))
-    return np.hstack([moments.reshape(len(paths), -1), linear, roots])
+    _, length, channels = batch.shape
+    moments = [batch.mean(axis=1)]
+    for lag in np.geomspace(1, max(1, length / 3), _LAGS).round().astype(int):
+        steps = batch[:, lag:] - batch[:, :-lag]
+        moments.append(np.sqrt(np.einsum("ijk,ijk->ik", steps, steps) / max(length - lag, 1)))
+    if channels > _MOST_FOR_AREAS:
+        alone = rs.logsignature(rs.add_time(batch.swapaxes(1, 2)[..., None]), 2)
+        return np.hstack([*moments, alone[..., 1], alone[..., 2]])
+    linear, areas = np.hsplit(rs.logsignature(rs.add_time(batch), 2)[:, 1:], [2 * channels])
+    return np.hstack([*moments, linear, np.sign(areas) * np.sqrt(np.abs(areas))])

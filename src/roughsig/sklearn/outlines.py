@@ -12,7 +12,7 @@ _QUIET = 0.3  # of the mean square: a shape smaller than this is not blown up to
 
 
 def sampled(paths: list[np.ndarray], at: np.ndarray, resolution: float) -> np.ndarray:
-    """Each path at the times `at`, from 0 to 1, with detail finer than `resolution` smoothed out."""
+    """Each path at the times `at`, from 0 to 1, smoothed to a `resolution` in those units."""
     out = np.empty((len(paths), *at.shape, paths[0].shape[1]))
     for rows, batch in stacks(paths):
         if (width := resolution * batch.shape[1] / 2.5) > 0.6:

@@ -12,6 +12,7 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from roughsig._engine.memory import require
 from roughsig.paths.gate import integer
 from roughsig.scales import Units
 from roughsig.sklearn.cases import cases_of, distinct, masses
@@ -19,6 +20,7 @@ from roughsig.sklearn.ridge import fit_ridge
 from roughsig.sklearn.views import DefaultViews, given_kernel
 
 _FAR = 1e6  # standard deviations. A glitch beyond this would overflow the float32 features.
+_BYTES_A_PAIR, _BYTES_A_LANDMARK = 150, 300_000  # at the peak of a fit
 
 
 class _Supervised(BaseEstimator):
@@ -54,13 +56,15 @@ class _Supervised(BaseEstimator):
         check_consistent_length(paths, targets)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         order, mass = distinct(paths, targets, masses(sample_weight, len(paths)))
-        shuffle = _interleaved(strata[order], rng)
-        order, mass = order[shuffle], mass[shuffle]
-
         paths = [paths[i] for i in order]
         self.units_ = Units.of(paths)
         paths = self.units_(paths)
+        shuffle = _interleaved(paths, strata[order], rng)
+        paths, order, mass = [paths[i] for i in shuffle], order[shuffle], mass[shuffle]
+
         self.rank_ = min(rank, len(paths))
+        size = self.rank_ * (_BYTES_A_PAIR * self.rank_ + _BYTES_A_LANDMARK)
+        require(size, f"a model of rank {self.rank_:,}", "lower `rank`")
         given = None if self.kernel is None else [given_kernel(paths[:rank], self.kernel)]
         views = (lambda _: given) if given else DefaultViews(paths[:rank], len(paths), rng)
         self.model_ = fit_ridge(views, paths, targets[order], mass, self.rank_, self.alpha)
@@ -88,9 +92,9 @@ class _Supervised(BaseEstimator):
 
 _PARAMETERS = """
 
-    It is kernel ridge regression on a sum of kernels: RBF signature kernels on the whole path,
-    the plain signature, and the low signature levels of windows at every scale. Their weights
-    and the penalty are chosen by leave-one-out error on the training set; `describe` shows them.
+    It is kernel ridge regression on a sum of kernels: signature kernels on the whole path, the
+    plain signature, and the low signature levels of windows at every scale. Their weights and the
+    penalty are chosen by leave-one-out error on the training set; `describe` shows them.
 
     `X` is an array ``(cases, length, channels)``, a table ``(cases, length)`` of one channel, a
     list of arrays or DataFrames of any lengths, or a DataFrame indexed by (case, time).
@@ -105,7 +109,8 @@ _PARAMETERS = """
     Attributes:
         weights_: The weight of each kernel, by name.
         alpha_: The penalty used.
-        loo_score_: The leave-one-out score. It is a little optimistic, since it guided the fit.
+        rank_: The rank used, which is the number of distinct cases if the model is exact.
+        loo_score_: The leave-one-out accuracy or R^2; in a large set, of `rank_ / 3` cases.
     """
 
 
@@ -175,13 +180,17 @@ def _targets(estimator: Any, y: Any, dtype: Any) -> np.ndarray:
     return check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
 
 
-def _interleaved(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random order that begins with one case of each stratum, and keeps their proportions."""
-    progress = np.empty(len(strata))
+def _interleaved(paths: list[np.ndarray], strata: np.ndarray, rng: np.random.Generator) -> Any:
+    """A random order that begins with one case of each stratum, and keeps their proportions.
+
+    It follows from the standardised paths, so a change of units or of labels does not redraw it.
+    """
+    by_content = np.argsort([np.sin(7 * path + 1).sum() for path in paths], kind="stable")
+    order, progress = by_content[rng.permutation(len(paths))], np.empty(len(paths))
     for stratum in np.unique(strata):
-        members = strata == stratum
-        progress[members] = rng.permutation(members.sum()) / members.sum()
-    return np.argsort(progress, kind="stable")
+        members = strata[order] == stratum
+        progress[members] = np.arange(members.sum()) / members.sum()
+    return order[np.argsort(progress, kind="stable")]
 
 
 def _temperature(scores: np.ndarray, targets: np.ndarray, mass: np.ndarray) -> float:

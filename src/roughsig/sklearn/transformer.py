@@ -107,25 +107,26 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "n_windows_")
         paths, rolling, index = self._paths(X, reset=False)
         paths, dtype = self._scaled(paths), _dtype(X)
-        if self.window is None:
-            return _as(dtype, self._features(paths))
         if rolling != self.rolling_:
             raise ValueError("with a window, fit and transform both on recordings or both on cases")
-        if not rolling:
+        if self.window is None:
+            table = self._features(paths)
+        elif rolling:
+            table = self._windows(paths[0])
+            index = None if index is None else index[self.window - 1 :: self.step]
+        else:
             if wrong := [i for i, path in enumerate(paths) if self._count(path) != self.n_windows_]:
                 raise ValueError(
                     f"X[{wrong[0]}] has {self._count(paths[wrong[0]])} windows, not "
                     f"{self.n_windows_}: with a window, cases must have equal lengths"
                 )
-            return _as(dtype, np.array([self._windows(path).ravel() for path in paths]))
-        table = _as(dtype, self._windows(paths[0]))
+            table = np.array([self._windows(path).ravel() for path in paths])
+        table = _as(dtype, table)
         if index is None:
             return table
         import pandas as pd
 
-        return pd.DataFrame(
-            table, index[self.window - 1 :: self.step], self.get_feature_names_out()
-        )
+        return pd.DataFrame(table, index, self.get_feature_names_out(), copy=False)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Words are in round brackets, and Lie brackets or semimartingale letters in square.
@@ -152,9 +153,11 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
         return np.array(names, dtype=object)
 
     def _paths(self, X: Any, *, reset: bool) -> tuple[list[np.ndarray], bool, Any]:
-        """The paths, whether they are one recording, and its index if it has one."""
+        """The paths, whether they are one recording, and pandas' index of its rows or of the cases."""
         if self.window is None or not _is_recording(X):
-            return cases_of(self, X, reset=reset), False, None
+            by_case = hasattr(X, "iloc") and X.index.nlevels > 1
+            index = X.index.droplevel(-1).unique() if by_case else None
+            return cases_of(self, X, reset=reset), False, index
         if hasattr(X, "to_frame"):
             X = X.to_frame()
         index = X.index if hasattr(X, "iloc") else None
@@ -234,6 +237,10 @@ def _dtype(X: Any) -> type:
 
 
 def _as(dtype: type, table: np.ndarray) -> np.ndarray:
-    if table.size and max(table.max(), -table.min()) > np.finfo(dtype).max:
+    if (
+        dtype is np.float32
+        and table.size
+        and max(table.max(), -table.min()) > np.finfo(np.float32).max
+    ):
         raise ValueError("the features overflow float32; use float64, or set standardize=True")
     return table.astype(dtype, copy=False)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import roughsig as rs
-from roughsig.scales import Units, with_time
+from roughsig.scales import Units
 from roughsig.sklearn.alignment import log_kernels, own_log_kernels
 from roughsig.sklearn.local import POOLINGS, LocalFeatures
 from roughsig.sklearn.outlines import Outline, sampled
@@ -45,31 +45,35 @@ class View:
 
 
 class DefaultViews:
-    """The default views of standardised landmarks. What needs no targets is done once."""
+    """The default views of standardised landmarks. What needs no targets is done once.
+
+    Some see each path without its padding. The rest see all of it, as stillness may be telling.
+    """
 
     def __init__(self, paths: Arrays, cases: int, rng: np.random.Generator) -> None:
-        length = np.median([len(path) for path in paths])
+        length = float(np.median([len(path) for path in paths]))
         self.paths, self.means, self.seed = paths, _means(paths), rng.integers(2**31)
         self.points = int(max(16, min(64, length, np.sqrt(_CELLS / (cases * len(paths))))))
         self.depth = int(np.clip(np.log(_SIGNATURE_SIZE) // np.log(paths[0].shape[1] + 1), 1, 5))
 
         self.slopes = _Chain(_slopes, Units.of(_slopes(paths)))
-        self.shapes = _local(paths, rng, anchored=False, areas=0.7)
+        self.shapes = _local(_unpadded(paths), rng, anchored=False, areas=0.7)
         self.levels = _local(paths, rng, anchored=True, areas=0)
         self.of_slopes = _local(self.slopes(paths), rng, anchored=False, areas=1)
-        self.signature = _signature(paths, self.depth)
+        self.signature = _signature(paths, self.depth, length)
         main = _Mix.of(paths, _principal_axes(paths))
+        unpadded = _Chain(_unpadded, main)
         self.kernels = [
-            _aligned(main(paths), self.points).named("alignment kernel", 5, main),
+            _aligned(unpadded(paths), self.points).named("alignment kernel", 5, unpadded),
             _rbf(main(paths), min(self.points, 32)).named("RBF signature kernel", 1, main),
         ]
 
     def __call__(self, design: Design) -> list[View]:
         """The views, with features weighted and channels mixed as these targets suggest."""
         paths, axes = self.paths, design.axes(self.means)
-        mix, few = (_Mix.of(paths, axes[:, -n:]) for n in (_MOST_CHANNELS, _MOST_MIXTURES))
+        mix = _Mix.of(paths, axes[:, -_MOST_CHANNELS:])
         views = [
-            self.shapes.view(design).named("local shapes", 6),
+            self.shapes.view(design).named("local shapes", 6, _unpadded),
             self.levels.view(design).named("local shapes and levels", 6),
             self.of_slopes.view(design).named("local shapes of slopes", 3, self.slopes),
             self.signature.view(design).named(f"signature to depth {self.depth}", 0.5),
@@ -78,11 +82,13 @@ class DefaultViews:
         ]
         if len(axes) == 1:
             return views
+        few = _Chain(_unpadded, _Mix.of(paths, axes[:, -_MOST_MIXTURES:]))
+        many = _Chain(_unpadded, mix)
         local = _local(few(paths), np.random.default_rng(self.seed), anchored=True, areas=0.5)
         return [
             *views,
             local.view(design).named("local shapes of mixed channels", 4, few),
-            _aligned(mix(paths), self.points).named("alignment kernel of mixed channels", 4, mix),
+            _aligned(many(paths), self.points).named("alignment kernel of mixed channels", 4, many),
         ]
 
 
@@ -98,6 +104,18 @@ class _Chain:
 
     def __call__(self, paths: Arrays) -> Any:
         return self.then(self.first(paths))
+
+
+def _unpadded(paths: Arrays) -> Arrays:
+    """Each path without a final run of four or more equal points, unless little else is left."""
+
+    def end(path: np.ndarray) -> int:
+        if len(path) < 8 or (path[-4] != path[-1]).any():
+            return len(path)
+        run = int((path[::-1] != path[-1]).any(axis=1).argmax())
+        return len(path) - run if 4 <= run <= len(path) - 4 else len(path)
+
+    return [path[: end(path)] for path in paths]
 
 
 def _slopes(paths: Arrays) -> Arrays:
@@ -160,13 +178,15 @@ def _local(paths: Arrays, rng: np.random.Generator, *, anchored: bool, areas: fl
     return _Table.of(features, table, np.sqrt(weights / spread.size) / spread)
 
 
-def _signatures(paths: Arrays, depth: int) -> np.ndarray:
-    return rs.signature(rs.add_basepoint(with_time(paths, 1.0)), depth)
+def _signatures(paths: Arrays, depth: int, length: float) -> np.ndarray:
+    """Time counts points here, so that this one view sees how long a path lasts."""
+    timed = [np.column_stack([np.arange(len(path)) / length, path]) for path in paths]
+    return rs.signature(rs.add_basepoint(timed), depth)
 
 
-def _signature(paths: Arrays, depth: int) -> _Table:
+def _signature(paths: Arrays, depth: int, length: float) -> _Table:
     """The linear kernel on every point, cut at a depth, with each word in its own units."""
-    features = partial(_signatures, depth=depth)
+    features = partial(_signatures, depth=depth, length=length)
     table = features(paths)
     spread = table.std(axis=0)
     return _Table.of(features, table, np.where(spread > 1e-9, 1 / np.maximum(spread, 1e-9), 0))
