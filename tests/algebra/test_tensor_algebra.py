@@ -118,6 +118,8 @@ def test_expected_signatures(rng):
         (lambda: algebra.product(np.ones(2), [1, np.nan], 2), ValueError, r"b\[1\] is missing"),
         (lambda: algebra.bracket(np.ones(2), [1, np.inf], 2), ValueError, r"y\[1\] is missing"),
         (lambda: algebra.exp([100], 1, 200), ValueError, "to depth 170"),
+        (lambda: algebra.dilate(np.ones(6), 2, 1e200), ValueError, "overflows"),
+        (lambda: algebra.dilate(np.ones(6), 2, np.nan), ValueError, "scale.* is missing"),
         (lambda: algebra.exp([1e200], 1, 2), ValueError, "overflows"),
         (lambda: algebra.exp(np.ones(9500), 9500, 4), ValueError, "memory"),
         (lambda: algebra.brownian_signature(1, 2, covariance=[[-1]]), ValueError, "semidefinite"),

@@ -77,6 +77,7 @@ def test_real_times_and_any_padding(rng):
         (lambda: rs.add_time([1, 2], [0, np.nan]), ValueError, r"times\[1\] is missing"),
         (lambda: rs.add_time(np.ones((2, 3, 1)), lengths=[3, 4]), ValueError, r"lengths\[1\] is 4"),
         (lambda: rs.add_time(np.ones((2, 3, 1)), lengths=[3]), ValueError, r"shape \(2,\)"),
+        (lambda: rs.add_time([1, 2], np.arange(2).astype("M8[s]")), TypeError, "unit of time"),
         (lambda: rs.add_lags([1, 2], [0]), ValueError, "lag"),
         (lambda: rs.lead_lag(rs.RoughPath([1], channels=1, basis="lyndon")), TypeError, "points"),
     ],

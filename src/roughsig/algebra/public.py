@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine.bridge import apply, traceable
+from roughsig._engine.interleave import plain
 from roughsig.algebra import tensors
 from roughsig.algebra.checks import (
     Rowwise,
@@ -17,7 +18,7 @@ from roughsig.algebra.checks import (
     without_overflow,
 )
 from roughsig.paths.gate import _numbers, integer, namespace
-from roughsig.paths.transforms import beside
+from roughsig.paths.transforms import Check, beside
 
 Array = np.ndarray
 
@@ -79,10 +80,12 @@ def dilate(s: Any, channels: int, scale: Any) -> Any:
     s, d, depth = _read(s, channels, "s")
     if isinstance(scale, int | float):
         scale = beside(np.array(scale, float), s, s.dtype)
-    scale = beside(_numbers(scale, "scale"), s)[..., None]
+    s, scale = apply(_Finite("s"), s), apply(_Finite("scale"), _numbers(scale, "scale")[..., None])
+    scale = beside(scale, s)
     s, ends = beside(s, scale), [tensors.size(d, k) for k in range(depth + 1)]
-    levels = [s[..., ends[k - 1] : ends[k]] * scale**k for k in range(1, depth + 1)]
-    return namespace(s).concat(levels, axis=-1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        levels = [s[..., ends[k - 1] : ends[k]] * scale**k for k in range(1, depth + 1)]
+    return apply(_Finite(None), namespace(s).concat(levels, axis=-1))
 
 
 def brownian_signature(
@@ -154,6 +157,17 @@ def _pair(a: Any, b: Any, channels: Any, names: tuple[str, str]) -> tuple[Any, A
     a, b = alike(a, coordinates(b, names[1]), names)
     require_words(math.prod(a.shape[:-1]), d, depth)
     return a, b, d
+
+
+@dataclass(frozen=True)
+class _Finite(Check):
+    name: str | None  # of an input; None for a result
+
+    def check(self, x: Array) -> None:
+        if self.name:
+            require_finite(x, self.name)
+        else:
+            without_overflow(plain(x))
 
 
 @dataclass(frozen=True)

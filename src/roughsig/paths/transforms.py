@@ -23,6 +23,7 @@ def add_time(paths: Paths, times: Any = None, lengths: Any = None) -> Any:
     """
     batch = _points(paths, "add_time")
     if not batch.ragged:
+        times = times if len(batch) else None  # the gate forgets the length of an empty batch
         return _add_time(_array(batch), times, lengths, "times", batch.name)
     parts, each = _split(batch), _by_path(lengths, batch, "lengths")
     if times is None or (hasattr(times, "__len__") and len(times) and np.ndim(_first(times)) == 0):
@@ -166,6 +167,11 @@ def _add_time(x: Any, times: Any, lengths: Any, name: str, path: str) -> Any:
     length, shape = x.shape[-2], tuple(x.shape[:-1])
     last = None if lengths is None else _last_points(x, lengths)
     if times is not None:
+        if getattr(getattr(times, "dtype", None), "kind", "") in ("M", "m"):
+            raise TypeError(
+                f"{name} must be numbers, since the unit of time changes a signature; for days, "
+                'give (times - times[0]) / np.timedelta64(1, "D")'
+            )
         times = _numbers(times, name)
         if tuple(times.shape) not in (shape, shape[-1:]):
             wanted = " or ".join(map(str, dict.fromkeys([shape[-1:], shape])))
@@ -202,7 +208,7 @@ def _require_single(times: np.ndarray, name: str) -> None:
 
 
 @dataclass(frozen=True)
-class _Check:
+class Check:
     """An operation that passes on its input, if `check` allows it."""
 
     def outputs(self, x: Any) -> list[Any]:
@@ -224,7 +230,7 @@ def _place(name: str, index: Any) -> str:
 
 
 @dataclass(frozen=True)
-class _Times(_Check):
+class _Times(Check):
     name: str
 
     def check(self, x: np.ndarray) -> None:
@@ -241,7 +247,7 @@ class _Times(_Check):
 
 
 @dataclass(frozen=True)
-class _Lengths(_Check):
+class _Lengths(Check):
     longest: int
 
     def check(self, x: np.ndarray) -> None:
