@@ -17,6 +17,7 @@ def rows(data: Path | None) -> Iterator[Row]:
     import jax
 
     yield from reservoirs()
+    yield from readouts()
     with jax.enable_x64():
         yield from equations_in_jax()
     yield from equations_in_numpy()
@@ -64,6 +65,20 @@ def reservoirs() -> Iterator[Row]:
         seconds = best(partial(ours, x), 0.2)
         note = f"{seconds / width / length * 1e9:.1f} ns a unit and step"
         yield Row(f"the last state of {length:,} steps at width {width:,}", seconds, note=note)
+
+
+def readouts() -> Iterator[Row]:
+    """One reservoir and its ridge readout; ours also cross-validates the penalty."""
+    from reservoirpy.nodes import Reservoir, Ridge
+
+    from roughsig.sklearn import ReservoirRegressor
+
+    x = brownian(500, 100, 2)
+    x, width = x - x[:, :1], 256
+    ours = partial(ReservoirRegressor(width, scale=1, leak=0).fit, x, x**2)
+    peer = Reservoir(width, rc_connectivity=3 / width, seed=0) >> Ridge(1e-6)
+    times = best(ours, 1e-9), best(partial(peer.fit, x, x**2), 1e-9)
+    yield Row(f"fit a readout on 500 x 100 points, width {width}", *times, "ReservoirPy", 2)
 
 
 def _finished(call, *arguments):

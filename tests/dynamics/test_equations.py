@@ -121,6 +121,7 @@ def test_shapes_and_types():
     assert solve(linear(np), P, np.ones((4, 3, 2))).shape == (4, 3, 3, 2)
     assert solve(linear(np), np.zeros((0, 3, 2)), START).shape == (0, 3, 2)
     assert solve(linear(np), [], START) == []
+    assert_allclose(solve([lambda y: 2, lambda y: y[0]], P, 0)[-1], [2 * np.e], rtol=1e-6)
     assert_allclose(solve(linear(np), P, [1, 0])[-1], [1, 1])
     assert solve(linear(np), P.astype("f4"), [1, 0]).dtype == np.float32
     found = solve(lambda y: y, [0, 1], torch.ones(1), tol=1e-12)

@@ -105,6 +105,13 @@ def test_compare_keeps_the_windows_of_each_recording_together(compare, rng):
     assert compare(X, Y, "--window", 10, "--json")["run"] == 10
 
 
+def test_compare_lengthens_runs_and_warns_when_memory_is_long(compare, rng):
+    calm, slow = rng.normal(size=(2, 4000)), np.exp(np.sin(np.arange(4000) / 300))
+    assert "Warning" not in compare(*calm, "--window", 20)
+    said = compare(*slow * calm, "--window", 20)
+    assert "4 and 4 runs" in said and "p may be too small" in said
+
+
 def test_compare_refuses_what_it_cannot_test(compare, rng):
     a, b = rng.normal(size=(2, 100))
     assert "overlap" in compare(a, b, "--window", 10, "--step", 9)

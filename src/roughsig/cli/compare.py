@@ -43,6 +43,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, report: Report) -> None:
+    from roughsig.stats.dependence import memory
+
     options.check_files(args, [args.first, args.second])
     if args.window == 1:
         raise ValueError("a window needs at least 2 points")
@@ -60,8 +62,18 @@ def run(args: argparse.Namespace, report: Report) -> None:
 
     X, Y, together = first.paths, second.paths, args.together or 1
     if args.window:
-        together = args.together or _run_length(first, second)
+        if (windows := min(len(X), len(Y))) < 2 * _FEWEST_RUNS:
+            raise ValueError(
+                f"each file must give at least {2 * _FEWEST_RUNS} windows, but one gives "
+                f"{windows}; use a shorter --window"
+            )
         X, Y = _without_wandering(first, second, report)
+        remembered = memory([X, Y])
+        together = args.together or _run_length(first, second, remembered)
+        report.fields["memory"] = remembered
+        if remembered > max(2, together / 3):
+            warning = f"the recordings remember for about {remembered:.0f} windows, which is long"
+            report.say("Warning", f"{warning}\nfor runs of {together}: p may be too small")
     if together > 1:
         runs = f"{len(X) // together} and {len(Y) // together} runs"
         report.say("Permute", f"{runs} of about {together} consecutive windows")
@@ -78,19 +90,16 @@ def run(args: argparse.Namespace, report: Report) -> None:
         report.wrote(args.plot)
 
 
-def _run_length(first: PathSet, second: PathSet) -> int:
-    """Both the length of a run and the number of runs grow with the recording.
+def _run_length(first: PathSet, second: PathSet, remembered: float) -> int:
+    """Runs grow with the recording and with its memory, as long as there are enough of them.
 
     Among many recordings, each may have habits of its own: so a run is as long as one of them.
     """
     windows = min(len(first), len(second))
-    if windows < 2 * _FEWEST_RUNS:
-        raise ValueError(
-            f"each file must give at least {2 * _FEWEST_RUNS} windows, but one gives {windows}; "
-            "use a shorter --window"
-        )
+    longest = windows // _FEWEST_RUNS
     whole = max(len(data) // len(data.source or data) for data in (first, second))
-    return max(2, int(windows / max(6, windows**0.4)), whole * (whole * _FEWEST_RUNS <= windows))
+    wanted = max(2, windows / max(6, windows**0.4), 5 * remembered, whole * (whole <= longest))
+    return int(min(wanted, longest))
 
 
 def _without_wandering(first: PathSet, second: PathSet, report: Report) -> list[np.ndarray]:
@@ -101,13 +110,10 @@ def _without_wandering(first: PathSet, second: PathSet, report: Report) -> list[
     import numpy as np
 
     from roughsig.files.pathset import listed
+    from roughsig.stats.dependence import wandering
 
     sides = [np.asarray(data.paths, float) for data in (first, second)]
-    levels = [means - means.mean(axis=0) for means in (side.mean(axis=1) for side in sides)]
-    lagged = sum((level[1:] * level[:-1]).sum(axis=0) for level in levels)
-    squares = sum((level**2).sum(axis=0) for level in levels)
-    doubt = 2 / (len(first) + len(second)) ** 0.5
-    wanders = (lagged > (0.6 - doubt) * squares) & (squares > 0)
+    wanders = wandering(sides)
     names = [name for name, found in zip(first.channels, wanders) if found]
     report.fields["levels_ignored"] = names
     if names:

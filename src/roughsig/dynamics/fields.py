@@ -170,6 +170,8 @@ def _value(field: Function, y: Any, shape: tuple[int, ...], name: str) -> Any:
     value = like(y, value)
     if value.shape == shape:
         return value
+    if math.prod(shape) == 1 and not value.shape:  # a number, for a state of one coordinate
+        return value.reshape(shape)
     if shape[len(y.shape) :] == (1,) and value.shape == y.shape:  # the one field of one channel
         return value[..., None]
     raise ValueError(
