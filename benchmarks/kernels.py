@@ -8,14 +8,19 @@ import time
 import tracemalloc
 import warnings
 
+import jax
 import numpy as np
 import pysiglib
+import torch
+from tensordev.kernel import higher_order_kernel
 
 import roughsig as rs
 from benchmarks.harness import Row, best, brownian
 
+jax.config.update("jax_enable_x64", True)
 warnings.filterwarnings("ignore", module="pysiglib|benchmarks")
 
+LOG_PDE = rs.LogPDE(3, 256)
 SETTINGS = [{"dyadic_order": k} for k in (0, 1, 2)]
 SETTINGS += [{"method": "polynomial", "order": k} for k in (2, 3, 4, 5, 7)]
 
@@ -44,16 +49,26 @@ def fastest_within(tol, paths, static):
 
 
 def tensordev_gram(paths, degree, block, refinement=0):
-    import jax
-    from tensordev.kernel import higher_order_kernel
+    return higher_order_kernel(
+        paths, paths, log_steps=(block, block), log_degree=(degree, degree), pairwise=True,
+        backend="wavefront", dyadic_order=refinement,
+    ).block_until_ready()  # fmt: skip
 
-    jax.config.update("jax_enable_x64", True)
-    return np.asarray(
-        higher_order_kernel(
-            paths, paths, log_steps=(block, block), log_degree=(degree, degree), pairwise=True,
-            backend="wavefront", dyadic_order=refinement,
-        )
-    )  # fmt: skip
+
+def with_gradient(kernel, paths):
+    def run():
+        leaf = torch.tensor(paths, requires_grad=True)
+        kernel.gram(leaf).sum().backward()
+
+    return run
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    start, _ = time.perf_counter(), call()
+    seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return seconds, peak
 
 
 def gram_rows():
@@ -100,9 +115,9 @@ def rough_rows():
     for job, kernel, setting, target in [
         ("tol 5e-4", rs.SignatureKernel(tol=5e-4), (3, 256, 2), 100),
         ("tol 5e-3", rs.SignatureKernel(tol=5e-3), (3, 256, 0), 100),
-        ("LogPDE(3, 256), 1e-3", rs.SignatureKernel(None, 1e-3, solver=rs.LogPDE(3, 256)), (3, 256, 0), 15),
-        ("LogPDE(3, 256), 1e-6", rs.SignatureKernel(None, 1e-6, solver=rs.LogPDE(3, 256)), (3, 256, 0), 15),
-    ]:  # fmt: skip
+        ("LogPDE(3, 256), 1e-3", rs.SignatureKernel(tol=1e-3, solver=LOG_PDE), (3, 256, 0), 15),
+        ("LogPDE(3, 256), 1e-6", rs.SignatureKernel(solver=LOG_PDE), (3, 256, 0), 15),
+    ]:
         ours, (peer, peer_error) = best(functools.partial(kernel.gram, paths), 0.1), peers[setting]
         errors = f"errors {error(kernel.gram(paths)[:4, :4], truth):.0e} and {peer_error:.0e}"
         yield Row(f"32 x 16,384 x 4, a pair, {job}", ours / 528, peer, "tensordev", target, errors)
@@ -113,27 +128,50 @@ def rough_rows():
         )
 
 
+def gradient_rows():
+    for job, kernel, shape in [
+        ("linear", rs.SignatureKernel(), (48, 128, 8)),
+        ("RBF", rs.SignatureKernel(rs.RBF(1.0)), (48, 128, 3)),
+        ("explicit", rs.SignatureKernel(), (96, 128, 2)),
+        ("blocks", rs.SignatureKernel(tol=1e-3), (16, 16_385, 4, 2.0)),
+        ("LogPDE(3, 256)", rs.SignatureKernel(tol=1e-3, solver=LOG_PDE), (8, 16_385, 4, 2.0)),
+    ]:
+        paths = brownian(*shape)
+        forward, both = (
+            best(functools.partial(kernel.gram, paths)),
+            best(with_gradient(kernel, paths)),
+        )
+        note = f"{both / forward:.1f} forwards (limit 4)"
+        yield Row(f"gram {paths.shape} with its gradient, {job}", both, note=note)
+    paths = brownian(16, 16_385, 4, 2.0)
+    gradient = jax.jit(jax.grad(lambda X: higher_order_kernel(
+        X, X, log_steps=(256, 256), log_degree=(3, 3), pairwise=True, backend="wavefront"
+    ).sum()))  # fmt: skip
+    peer = best(lambda: gradient(paths[:2]).block_until_ready()) / 4
+    ours = best(with_gradient(rs.SignatureKernel(tol=1e-3), paths)) / 136
+    yield Row("16 x 16,384 x 4 with gradient, a pair, tol 1e-3", ours, peer, "tensordev", 20)
+
+
 def thread_rows():
-    for job, call in [
-        ("gram (96, 128, 8)", functools.partial(rs.SignatureKernel().gram, brownian(96, 128, 8))),
-        ("one pair of 8,000", functools.partial(rs.SignatureKernel(rs.RBF(1.0)), *brownian(2, 8000, 3))),
-        ("gram (24, 16385, 4), LogPDE(3, 256)", functools.partial(rs.SignatureKernel(None, 1e-3, solver=rs.LogPDE(3, 256)).gram, brownian(24, 16_385, 4, 2.0))),
-    ]:  # fmt: skip
-        one = best(call, 1.0)
+    for job, kernel, paths in [
+        ("gram", rs.SignatureKernel(), brownian(96, 128, 8)),
+        ("one RBF pair", rs.SignatureKernel(rs.RBF(1.0)), brownian(1, 8000, 3)),
+        ("LogPDE", rs.SignatureKernel(tol=1e-3, solver=LOG_PDE), brownian(24, 16_385, 4, 2.0)),
+    ]:
+        one = best(call := functools.partial(kernel.gram, paths), 1.0)
         with rs.threads(2):
-            yield Row(f"two threads: {job}", best(call, 1.0), one, "one thread", 1.8)
+            yield Row(f"two threads, {job} {paths.shape}", best(call, 1.0), one, "one thread", 1.8)
 
 
 def resource_rows():
     kernel = rs.SignatureKernel(rs.RBF(1.0), 1e-3)
+    with_gradient(kernel, brownian(2, 2000, 3))()
     for job, call, limit in [
         ("a pair of 40,000 points", functools.partial(kernel, *brownian(2, 40_000, 3)), 200),
         ("gram (2000, 20, 3)", functools.partial(kernel.gram, brownian(2000, 20, 3)), 300),
+        ("a pair of 20,000 with gradient", with_gradient(kernel, brownian(1, 20_000, 3)), 500),
     ]:
-        tracemalloc.start()
-        start, _ = time.perf_counter(), call()
-        seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
+        seconds, peak = peak_megabytes(call)
         yield Row(job, seconds, note=f"{peak:.0f} MB at the peak (limit {limit})")
     for job, paths in (("one pair", brownian(1, 400_000, 3)), ("many", brownian(3000, 200, 3))):
         threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -145,5 +183,5 @@ def resource_rows():
 
 
 def rows(data):
-    for group in (gram_rows, pair_rows, rough_rows, thread_rows, resource_rows):
+    for group in (gram_rows, pair_rows, rough_rows, gradient_rows, thread_rows, resource_rows):
         yield from group()

@@ -18,10 +18,7 @@ def curves(paths, tols, polynomial, dyadic, higher_order, shown):
     few, pairs = paths[:shown].copy(), len(paths) * (len(paths) + 1) / 2
     truth = rs.SignatureKernel(tol=1e-12, solver=rs.LogPDE(1, 1)).gram(few)
     ours = [rs.SignatureKernel(tol=tol).gram for tol in tols]
-    yield "roughsig", [
-        (best(functools.partial(gram, paths), 0.05) / pairs, error(gram(paths)[:shown, :shown], truth))
-        for gram in ours
-    ]  # fmt: skip
+    yield "roughsig", [timed(gram, paths, truth, pairs) for gram in ours]
     settings = [{"method": "polynomial", "order": order} for order in polynomial]
     settings += [{"dyadic_order": order} for order in dyadic]
     runs = [functools.partial(pysiglib_gram, static=None, setting=each) for each in settings]
@@ -31,7 +28,8 @@ def curves(paths, tols, polynomial, dyadic, higher_order, shown):
 
 
 def timed(gram, paths, truth, solved):
-    return best(functools.partial(gram, paths), 0.05) / solved, error(gram(paths), truth)
+    seconds, shown = best(functools.partial(gram, paths), 0.05), slice(len(truth))
+    return seconds / solved, error(gram(paths)[shown, shown], truth)
 
 
 def frontier(points):

@@ -1,5 +1,6 @@
 """Paths as the planner sees them, after any blocks that the user has fixed."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from roughsig._engine import memory, rows
+from roughsig._engine.compile import compiled
 from roughsig._engine.cuda import DeviceArray
 from roughsig._engine.rows import Rows, increments, increments_pullback
 from roughsig.algebra import tensors
@@ -43,6 +45,22 @@ class Pieces:
     def counts(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1] - 1
 
+    @functools.cached_property
+    def totals(self) -> np.ndarray:
+        """Row q is each path's sum of size^q, for q = 0, 1, 2, over the pieces that move."""
+        return _sum_sizes(self.sizes, self.offsets, np.empty((3, len(self))))
+
+
+@compiled
+def _sum_sizes(sizes: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> np.ndarray:
+    for path in range(len(offsets) - 1):
+        moving = length = variance = 0.0
+        for piece in range(offsets[path], offsets[path + 1]):
+            size = sizes[piece]
+            moving, length, variance = moving + (size > 0), length + size, variance + size * size
+        out[0, path], out[1, path], out[2, path] = moving, length, variance
+    return out
+
 
 def join(x: Pieces, y: Pieces) -> Pieces:
     """Both batches as one, the lower degree padded with zero levels."""
@@ -76,8 +94,10 @@ def _from_points(batch: Batch, static: Static, block: int) -> tuple[Pieces, Pull
     if block > 1:
         kept, offsets = _cuts(offsets, block)
         points = rows.take(points, kept)
-    sizes, reaches = (np.sqrt(s * static.amplitude) for s in static.measure(points, offsets))
     scale = math.sqrt(static.amplitude)
+    sizes, reaches = (np.sqrt(s, out=s) for s in static.measure(points, offsets))
+    if scale != 1:
+        sizes, reaches = sizes * scale, reaches * scale
 
     def pullback(bar: Rows) -> Rows:
         bar = rows.first_columns(bar, batch.channels)

@@ -62,7 +62,9 @@ class Planner:
         self.merging = problem.pieces.degree == 1 and not problem.fixed and problem.weights is None
         if problem.weights is not None:
             last = tails.last_level(problem)
-            self.depth = min(max(tails.guess(problem) or 24, 4), last)
+            self.depth = min(
+                max(tails.guess(problem) or 24, 4), last, last if problem.apart else 32
+            )
 
     def choose(self) -> Choice:
         problem = self.problem
@@ -146,8 +148,10 @@ class Planner:
         terms = lift.levels(paths, paths)
         with np.errstate(divide="ignore"):
             logs = np.log(abs(terms.mantissas)) + terms.exponents[:, None] * math.log(2)
-        if (needed := tails.needed(self.problem, logs)) > self.depth:
-            self.depth = needed
+        needed = tails.needed(self.problem, logs)
+        spare = needed + 2 < 0.8 * self.depth and self.problem.pairs.count > 4 * len(paths)
+        if needed > self.depth or (spare and 0 < self.rounds < 4):
+            self.depth = needed + 2 * spare
             raise Failed
 
     def _compare(self, choice: Choice, i: np.ndarray, j: np.ndarray) -> Solved:

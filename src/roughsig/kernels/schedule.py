@@ -85,7 +85,8 @@ def _job(lifted: Lifted, rule: Rule, shape: Shape, skewed: bool, backward: bool)
     if backward:
         side = min(side // 2, math.isqrt(9000 // rule.tape) * 2)
     columns = min(max(side - side % SQUARE, 2 * SQUARE), source.side)
-    rows = max(columns // (4 if backward else 2), SQUARE) - source.overlap
+    rows = columns if backward and max(shape) <= columns else max(columns // 2, SQUARE)
+    rows -= source.overlap  # A grid of one tile spares the pullback its first pass.
     columns -= source.overlap
     if skewed:
         bands = -(-all_columns // (columns * WIDTH))

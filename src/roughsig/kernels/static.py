@@ -73,9 +73,10 @@ def _distances(
         first, end, radius = offsets[path], offsets[path + 1], 0.0
         for k in range(len(weights)):
             centre[k] = 0.0
-        for row in range(first, end):
+        few = range(first, end, (end - first) // 64 + 1)  # any centre gives a bound
+        for row in few:
             for k in range(len(weights)):
-                centre[k] += (points[row, k] - points[first, k]) / (end - first)
+                centre[k] += (points[row, k] - points[first, k]) * (1 / len(few))
         for row in range(first, end):
             step = far = 0.0
             for k in range(len(weights)):

@@ -49,8 +49,7 @@ def guess(problem: Problem) -> int | None:
     pieces, k = problem.pieces, np.arange(last_level(problem) + 1)
     factorials = _LOG_FACTORIALS[k]
     reach = 0.8 * pieces.reaches.max() + 1e-100
-    variance = np.add.reduceat(pieces.sizes**2, pieces.offsets[:-1]).max() + 1e-100
-    length = np.add.reduceat(pieces.sizes, pieces.offsets[:-1]).max() + 1e-100
+    _, length, variance = pieces.totals.max(axis=1) + 1e-100
     line, noise = 2 * (k * math.log(reach) - factorials), k * math.log(variance) - factorials
     if pieces.degree <= 1:
         noise = np.minimum(noise, 2 * (k * math.log(length) - factorials))

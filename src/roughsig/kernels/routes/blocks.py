@@ -199,7 +199,7 @@ def _counter(pieces: Pieces, path: int) -> Callable[[float], float]:
     )
 
     def count(size: float) -> float:
-        whole = float((one.sizes // size).sum())  # too many to be worth cutting?
+        whole = float(np.floor(one.sizes / size).sum())  # too many to be worth cutting?
         return whole if whole > len(one.sizes) + 1000 else len(Blocks(4, size).cut(one)[2]) - 1
 
     return count
@@ -214,13 +214,13 @@ def propose(
     if pieces.on_device:  # which it takes a small job longer to start than to finish
         limit *= limit > 5 * blocks_cost(TensorRule(1, d, 2), 0, 0, pieces.counts)
     degrees = [m for m in (2, 4, 6, 8) if tensors.size(d, m) <= _WIDEST]
-    if not degrees or 4 * cutting > limit or pieces.sizes.sum() > 4.0 * len(pieces.values):
+    if not degrees or 4 * cutting > limit or pieces.totals[1].sum() > 4.0 * len(pieces.values):
         return nothing
     hopeful = hopeful and problem.pairs.count >= 64 and isinstance(problem.pairs, Gram)
 
     # Count the blocks of one large path at two sizes, and take a power law through both. Then
     # count them at the size that the law suggests, until the two agree.
-    energy = np.add.reduceat(pieces.sizes**2, pieces.offsets[:-1]) + pieces.reaches**2 / 4
+    energy = pieces.totals[2] + pieces.reaches**2 / 4
     count, known = (
         _counter(pieces, int(energy.argmax())),
         min(1.0, energy.max() ** 0.5 / 3 + 1e-100),

@@ -119,20 +119,16 @@ def attempt(problem: Problem, limit: float | None) -> tuple[Explicit, Features] 
 
     Without a limit this is the only route, and what it cannot do is an error.
     """
-    pieces, last = problem.pieces, tails.last_level(problem)
-    final = tails.guess(problem)
-    if limit is not None and final is None:
+    last, final = tails.last_level(problem), tails.guess(problem)
+    if limit is not None and (final is None or not _worth(problem, min(final + 1, last), limit)):
         return None
     # A level costs several times all those before it, so a shallow first try is cheap.
-    depth = last if problem.apart else min(max((final or 0) - 2, 6) if limit else 6, last)
+    depth = last if problem.apart else min(max((final or 0) - 1, 6) if limit else 6, last)
     while True:
         route = Explicit(depth)
         if limit is None:
             _require_room(problem, route)
-        elif (
-            route.bytes(pieces) > max(_CHOSEN_BYTES, 8 * problem.pairs.count)
-            or route.cost(problem) > limit
-        ):
+        elif not _worth(problem, depth, limit):
             return None
         features = route.lift(problem)
         norms = features.norms()
@@ -140,6 +136,8 @@ def attempt(problem: Problem, limit: float | None) -> tuple[Explicit, Features] 
             needed = tails.needed(problem, np.log(norms)) if np.isfinite(norms).all() else 0
         if needed <= depth:
             break
+        if limit is None and needed > depth + 8 and route.bytes(problem.pieces) > 2e7:
+            _require_room(problem, Explicit(needed))  # rather than fill the memory on the way
         depth = min(needed, depth + 2 if needed < depth + 4 or limit is None else needed - 1)
 
     # Entries are judged beside 1, and their rounding grows with the norms.
@@ -154,11 +152,16 @@ def attempt(problem: Problem, limit: float | None) -> tuple[Explicit, Features] 
     return None
 
 
+def _worth(problem: Problem, depth: int, limit: float) -> bool:
+    route, room = Explicit(depth), max(_CHOSEN_BYTES, 8 * problem.pairs.count)
+    return route.bytes(problem.pieces) <= room and route.cost(problem) <= limit
+
+
 def _require_room(problem: Problem, route: Explicit) -> None:
     size = 3 * route.bytes(problem.pieces)
     if size > min(memory.capacity(), 4e9 + 2e7 * len(problem.pieces)) or route.depth > 64:
         raise AccuracyError(
             "weights on rough paths need explicit signatures, and the weighted sum has not settled "
-            f"before level {route.depth}, which would take {memory.readable(size)}; it may "
+            f"at a depth that fits: level {route.depth} would take {memory.readable(size)}. It may "
             "diverge. Use weights that grow more slowly, a shorter list of them, or smaller paths"
         )

@@ -129,9 +129,9 @@ def _sum_powers(
                 for q in range(_POWERS):
                     sums[q] += term
                     term *= h
-        slope = 1.0 * gradient  # of the longest step's term, in that step
+        slope = 1.0 * gradient  # of the longest step's term in that step, over q
         for q in range(1, _POWERS):
-            worst[q] = max(worst[q], weights[path] * max(sums[q], q * slope))
+            worst[q] = max(worst[q], weights[path] * max(sums[q], slope))
             slope *= longest
 
 
@@ -177,8 +177,7 @@ def _weight_ratios(problem: Problem, reach: float) -> np.ndarray:
 
 def least_cost(problem: Problem) -> float:
     """No grid is cheaper than this."""
-    moving = np.add.reduceat(problem.pieces.sizes > 0, problem.pieces.offsets[:-1], dtype=float)
-    return problem.cells(moving) * _cell_cost(problem, 2, 1)
+    return problem.cells(problem.pieces.totals[0]) * _cell_cost(problem, 2, 1)
 
 
 def _cell_cost(problem: Problem, order: int, depth: int) -> float:
