@@ -101,6 +101,7 @@ def test_nothing_outside_an_array_is_touched(shape, count, length, dtype, at_end
 
 JOBS = {
     "logsignature": lambda x: rs.logsignature(x, 5),
+    "many logsignatures": lambda x: rs.logsignature(x.reshape(-1, 5, 3), 5),
     "prefixes": lambda x: rs.prefix_signatures(x, 4, log=True),
     "windows": lambda x: rs.window_signatures(x, 4, 300, log="words"),
     "semimartingale": lambda x: rs.semimartingale_signature(x, 3),

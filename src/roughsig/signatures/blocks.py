@@ -69,7 +69,7 @@ def signatures(
 
 def pullback(
     cotangent: Array, values: Array, starts: Array, stops: Array, channels: int, depth: int,
-    points: bool, result: Array | None = None,
+    points: bool, *, result: Array | None = None,
 ) -> Array:  # fmt: skip
     """The gradient in `values`, for runs that share no segment. `result` saves recomputing it."""
     out, below = np.zeros(values.shape, values.dtype), size(channels, depth - 1)

@@ -136,7 +136,7 @@ class Intervals:
         self._each(work, False)  # chunks add to the same rows
         if not self.segments:
             return blocks.pullback(
-                total, self.values, *self.atoms, self.d, self.depth, self.points, self.steps
+                total, self.values, *self.atoms, self.d, self.depth, self.points, result=self.steps
             )
         return blocks.in_points(total) if self.points else total
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from roughsig._engine import threads
 from roughsig._engine.cuda import DeviceArray
 from roughsig._engine.interleave import plain
 from roughsig._engine.rules import Rule, add_rows
@@ -20,6 +21,7 @@ from roughsig.signatures.scan import Runs, Scan
 Array = np.ndarray
 
 _CHUNK = 1 << 18  # numbers of signatures kept at once on the way to their logarithms
+_BRIEF = 3e8  # coordinates times segments that take some tens of milliseconds
 
 
 def _require_finite(batch: Batch, values: Array) -> None:
@@ -83,9 +85,17 @@ class OverIntervals:
             found = blocks.signatures(*self._arguments(values))
             return finish(found) if finish else found
         out = np.empty(shape, values.dtype)
-        for first in range(0, count, chunk):
+
+        def work(first: int) -> None:
             rows = slice(first, first + chunk)
             out[rows] = finish(blocks.signatures(*self._arguments(values, rows)))
+
+        each = (chunk + np.add.reduceat(self.stops - self.starts, range(0, count, chunk))) * length
+        if each.max() < (_BRIEF // 50 if rough else _BRIEF):
+            threads.run(work, range(0, count, chunk), each.sum() * 1e-10)
+        else:  # a long chunk uses the threads itself, and yields to Ctrl-C
+            for first in range(0, count, chunk):
+                work(first)
         return out
 
     def forward(self, values: Any, *, differentiated: bool) -> list[Any]:
@@ -114,7 +124,7 @@ class OverIntervals:
         if finish := self._logarithm():
             bars = finish.pullback(bars, signatures)[0]
         if self.apart or disjoint(self.starts, self.stops):
-            return [blocks.pullback(bars, *arguments, signatures)]
+            return [blocks.pullback(bars, *arguments, result=signatures)]
         if not (self.stops - self.starts).any():
             return [None]
         return [Intervals(*arguments).pullback(plain(bars))]
