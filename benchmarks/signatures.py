@@ -44,17 +44,17 @@ class Job:
     peers: dict[str, Call] = field(default_factory=dict)
     compared: bool = True  # false where the peer puts time last, so that coordinates differ
 
-    def row(self, budget: float = 0.1) -> Row:
-        found, ours = np.asarray(self.ours()), best(self.ours, budget)
-        if not self.peers:
-            return Row(self.name, ours)
+    def row(self, budget: float = 0.03) -> Row:
+        found = np.asarray(self.ours())
         for name, peer in self.peers.items() if self.compared else ():
-            gap = (
-                np.abs(np.reshape(np.asarray(peer()), found.shape) - found).max() / abs(found).max()
-            )
+            gap = abs(np.asarray(peer()).reshape(found.shape) - found).max() / abs(found).max()
             assert gap < (1e-3 if found.dtype == np.float32 else 1e-6), (self.name, name, gap)
-        peer, name = min((best(peer, budget), name) for name, peer in self.peers.items())
-        return Row(self.name, ours, peer, name, None if ours < TINY else 2)
+        # They take turns, so that a busy spell of the machine does not fall on one alone.
+        calls = [self.ours, *self.peers.values()]
+        ours, *others = np.min([[best(call, budget) for call in calls] for _ in range(3)], axis=0)
+        if not others:
+            return Row(self.name, ours)
+        return Row(self.name, ours, *min(zip(others, self.peers)), None if ours < TINY else 2)
 
 
 def cases(shapes) -> Iterator[tuple[str, np.ndarray, int, int]]:
@@ -141,9 +141,9 @@ def parts() -> Iterator[Job]:
         before = algebra.inverse(prefixes[: len(prefixes) - window + 1 : step], d)
         return pysiglib.sig_combine(before.copy(), prefixes[window - 1 :: step].copy(), d, depth)
 
-    shapes = [(1, 20_000, 3, 4)] * 4 + [(16, 1000, 7, 3)]
+    shapes = [(1, 20_000, 3, 4)] * 4 + [(16, 1000, 7, 3), (1, 10, 2, 2)]
     for (name, x, _, depth), cut in zip(
-        cases(shapes), [(8, 1), (64, 1), (500, 1), (256, 32), (50, 5)]
+        cases(shapes), [(8, 1), (64, 1), (500, 1), (256, 32), (50, 5), (4, 1)]
     ):
         peers = {"pySigLib": partial(stacked, x, depth, *cut)}
         if len(x) == 1:
