@@ -7,13 +7,14 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import CancelledError
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from distributed import Client, LocalCluster, as_completed
+from distributed import Client, Future, LocalCluster, as_completed
 
 import roughsig as rs
 from roughsig.cli import main
@@ -95,6 +96,14 @@ with distributed.Client({cluster.scheduler_address!r}):
     gate.touch()
     assert save_gram(KERNEL, X, store=tmp_path / "K.zarr").kept > 0
     assert (zarr.open_array(tmp_path / "K.zarr")[:] == expected).all()
+
+
+def test_cancelled_tiles_are_never_reported_as_saved(client, gate, tmp_path):
+    def cancel(done, tiles):
+        client.cancel([Future(key, client) for key in list(client.futures)])
+
+    with pytest.raises(CancelledError):
+        save_gram(KERNEL, X, store=tmp_path / "K.zarr", tile=TILE, progress=cancel)
 
 
 def test_a_write_that_fails_on_a_worker_is_an_error_and_is_resumed(client, expected, tmp_path):

@@ -70,6 +70,17 @@ def test_a_damaged_ts_file_is_read_or_refused(tmp_path, text, edits):
         assert data.targets is None or len(data.targets) == len(data)
 
 
+@pytest.mark.parametrize(
+    "case",
+    ["(9999-12-31T23:59-05:00,1):a", ":" * 10**6 + "(", "(" * 10**6 + "):a"],
+    ids=["late", "colons", "brackets"],
+)
+def test_hostile_time_stamps_are_refused_at_once(tmp_path, case):
+    (tmp_path / "a.ts").write_text(f"@timeStamps true\n@classLabel true a\n@data\n{case}\n")
+    with pytest.raises(ValueError, match="line 4: "):
+        read_paths(tmp_path / "a.ts")
+
+
 def test_npy(tmp_path, rng):
     values = rng.normal(size=(3, 5, 2))
     for array, each, expected in [

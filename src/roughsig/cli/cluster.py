@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -52,6 +53,8 @@ def _scheduler(address: str | None, report: Report) -> Iterator[None]:
 
     from roughsig.files.pathset import count
 
+    for name in ("distributed", "distributed.client"):  # Their errors are also raised.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS)
     except (OSError, ValueError) as error:
@@ -67,4 +70,5 @@ def _scheduler(address: str | None, report: Report) -> Iterator[None]:
         try:
             yield
         except (KilledWorker, CancelledError) as error:
-            raise ConnectionError(f"the cluster gave up: {error}") from None
+            cause = str(error).strip().partition("\n")[0]
+            raise ConnectionError(f"the cluster gave up: {cause}") from None

@@ -148,7 +148,8 @@ def _run(tasks: list[Delayed], report: Callable[[int, int], None]) -> None:
 
     futures = client.compute(tasks)
     try:
-        for done, _ in enumerate(as_completed(futures, with_results=True), 1):
+        for done, future in enumerate(as_completed(futures), 1):
+            future.result()  # It raises also if the task was cancelled, or the scheduler is lost.
             report(done, len(tasks))
     finally:
         client.cancel(futures)

@@ -12,7 +12,7 @@ from roughsig.files.pathset import Locate, PathSet, count, label_array, numbered
 from roughsig.files.text import open_text
 
 _PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
-_OUTER_COLON = re.compile(r":(?![^()]*\))")
+_OUTER_COLON = re.compile(r"(?<=\))\s*:")
 
 
 def read_ts(file: Path) -> tuple[PathSet, Locate]:
@@ -47,7 +47,7 @@ def read_ts(file: Path) -> tuple[PathSet, Locate]:
                         f"this case has {count(path.shape[1], 'channel')}, "
                         f"but the first has {paths[0].shape[1]}"
                     )
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 raise ValueError(f"line {n}: {error}") from None
             paths.append(path)
             places.append(n)
