@@ -18,11 +18,13 @@ import iisignature
 import numpy as np
 import pysiglib
 from numpy.lib.stride_tricks import sliding_window_view
-from threadpoolctl import threadpool_limits
 
 import roughsig as rs
 from benchmarks.harness import Row, best, brownian, duration
 from roughsig import algebra
+from roughsig._engine.compile import compiled
+from roughsig._engine.lanes import WIDTH, aligned, view
+from roughsig._engine.unroll import load, store, unrolled
 from roughsig.files import read_paths
 
 # Paths, points, channels and depth.
@@ -303,17 +305,29 @@ def workspace(job: Job) -> str:
     return f"output {result.nbytes / 1e6:.1f} MB + {max(peak - result.nbytes, 0) / 1e6:.1f} MB"
 
 
+@unrolled
+def _advance(numbers, factor):
+    return [number + number * factor for number in numbers]
+
+
+@compiled
+def _multiply_adds(memory, count):
+    """Ten independent chains, in registers: as fast as the core can go."""
+    numbers, factor = load(view(memory), 0, 10), view(memory)[10]
+    for _ in range(count):
+        numbers = _advance(numbers, factor)
+    store(view(memory), 0, numbers)
+
+
 def peak_shares() -> Iterator[Row]:
     """Horner's rule needs a multiply-add for each word and each level from its own to the top."""
-    a = np.ones((1000, 1000))
-    with threadpool_limits(1):
-        peak = 1e9 / best(lambda: a @ a)
+    memory = aligned(11 * WIDTH)
+    memory.fill(0)
+    peak = 1e6 * WIDTH / best(partial(_multiply_adds, memory, 100_000), 0.1)
     for name, x, d, depth in cases([(64, 1000, 3, 4), (64, 1000, 4, 4), (64, 128, 8, 4)]):
         seconds = best(partial(rs.signature, x, depth), 0.1)
         work = x[:, 1:, 0].size * sum(d**k * (depth - k + 1) for k in range(1, depth + 1))
-        note = (
-            f"{work / seconds / peak:.0%} of a matrix product's {peak / 1e9:.0f} G multiply-adds/s"
-        )
+        note = f"{work / seconds / peak:.0%} of the peak, {peak / 1e9:.0f} G multiply-adds/s"
         yield Row(f"main loop, {name}", seconds, note=note)
 
 
