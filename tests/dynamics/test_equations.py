@@ -128,6 +128,18 @@ def test_shapes_and_types():
     assert found.dtype == torch.float32 and found[-1] == pytest.approx(np.e, rel=1e-6)
 
 
+def test_small_states_keep_their_relative_accuracy():
+    found = solve([lambda y: y], [0, 20], [[1e-30], [0], [1]])[:, -1, 0]
+    assert_allclose(found, np.exp(20) * np.array([1e-30, 0, 1]), rtol=1e-5)
+    assert abs(solve([np.cos], [0, 1, 0], [0])[-1]) < 1e-7
+
+
+def test_fixed_steps_work_under_vmap():
+    paths, start = torch.tensor(np.stack([P, -P])), torch.tensor(START)
+    found = torch.func.vmap(lambda u: solve(linear(torch), u, start, steps=1))(paths)
+    assert_allclose(found, solve(linear(np), [P, -P], START))
+
+
 def test_blow_up_gives_the_time():
     """y' = y^2 from 1 ends when the control reaches 1."""
     controls = np.linspace(0, [0.5, 4], 11).T[..., None]
@@ -153,6 +165,9 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             solve(*arguments)
+    for value in None, 1j * START:
+        with pytest.raises(TypeError, match=r"fields\[1\] must return real numbers"):
+            solve([v, lambda y, value=value: value], P, START)
     with pytest.raises(TypeError, match="pass steps="):
         jax.jit(lambda u: solve(pendulum(jax.numpy), u, START))(P)
     with pytest.raises(TypeError, match="PyTorch or JAX"):

@@ -45,8 +45,8 @@ def solve(
         controls: paths, or `RoughPath`s, which give a state at each end of each block by the
             log-ODE method of their degree. Above degree 1 that needs PyTorch or JAX.
         initial: the state (n,), or states (..., n) that broadcast with the controls.
-        tol: the steps' estimated errors add up to about tol * max(1, |Y|). Choosing steps needs
-            values, so it does not work under `jit` or `vmap`.
+        tol: the steps' estimated errors add up to about tol * max(1, |Y|), or less for a state
+            that has stayed small. Choosing steps needs values, so not under `jit` or `vmap`.
         steps: a fixed number of fifth-order steps for each segment or block, in place of `tol`.
         batched: the fields take all states at once, (paths, n). That is much faster in NumPy,
             where they are otherwise called path by path.
@@ -88,7 +88,7 @@ def solve(
         else:
             states = stepper.fixed(y, blocks, integer(steps, "steps"))
     finite = like(model, xp.all(xp.isfinite(states), axis=-1))
-    states = xp.moveaxis(states + apply(_FiniteStates(batch.layout(), owners), finite), 0, 1)
+    states = (states + apply(_FiniteStates(batch.layout(), owners), finite)).swapaxes(0, 1)
     if batch.ragged:
         return [row[: count + bool(batch.degree)] for row, count in zip(states, batch.lengths)]
     return states.reshape((*shape, *states.shape[1:]))

@@ -167,6 +167,9 @@ def _value(field: Function, y: Any, shape: tuple[int, ...], name: str) -> Any:
         raise TypeError(f"{name} returned a tensor for a NumPy state; pass the state as a tensor")
     if framework(y) != "numpy" and isinstance(value, list | tuple):
         value = namespace(y).stack([like(y, part) for part in value])
+    value = np.asarray(value) if framework(value) == "numpy" else value
+    if not namespace(value).isdtype(value.dtype, ("real floating", "integral", "bool")):
+        raise TypeError(f"{name} must return real numbers, but returned {value!r}")
     value = like(y, value)
     if value.shape == shape:
         return value

@@ -54,13 +54,18 @@ class Stepper:
             terms.append(self._slope(self.matrices(self._combine(row, terms)), block))
         return self._combine(5, terms), terms
 
-    def _trial(self, y: Any, first: Any, block: Any, h: float) -> tuple[Any, Any, Any, Any]:
-        """A step, the matrices at its end, its estimated relative errors, and their greatest."""
+    def _trial(self, y: Any, first: Any, block: Any, h: float, reach: Any) -> tuple[Any, ...]:
+        """A step: its end, the matrices and `reach` there, its relative errors, and the greatest.
+
+        `reach` is each path's greatest size so far, up to 1. Smaller values count as that large.
+        """
         end, terms = self._step(y, first, block := h * block)
         last = self.matrices(end)
-        gap, size = detached(self._combine(6, [*terms, self._slope(last, block)])), detached(end)
-        errors = abs(gap) / (1 + abs(size))
-        return end, last, errors, errors.max()
+        gap = detached(self._combine(6, [*terms, self._slope(last, block)]))
+        size = abs(detached(end))
+        reach = self.xp.maximum(reach, _at_most_one(size))
+        errors = abs(gap) / (reach + size)
+        return end, last, reach, errors, errors.max()
 
     def fixed(self, y: Any, blocks: Any, steps: int) -> Any:
         """The states at the ends of the blocks, by so many steps on each."""
@@ -88,14 +93,15 @@ class Stepper:
         xp, states, first, h = self.xp, [y], self.matrices(y), 1.0
         trial = autodiff(y).jit(self._trial) if self.kind == "jax" else self._trial
         allowed = max(tol / (20 + 2 * len(blocks)), float(xp.finfo(y.dtype).eps))
+        reach = _at_most_one(abs(detached(y))) + xp.finfo(y.dtype).smallest_normal
         for index, block in enumerate(blocks):
             left, trials = 1.0, 0
             while left:
                 step = left / math.ceil(left / h - 1e-9)
-                end, last, errors, worst = trial(y, first, block, step)
+                *reached, errors, worst = trial(y, first, block, step, reach)
                 ratio = _known(worst) / allowed
                 if ratio <= 1:
-                    y, first, left = end, last, left - step
+                    (y, first, reach), left = reached, left - step
                 growth = min(5.0, 0.9 * (ratio + 1e-9) ** -0.2) if ratio < 1e3 else 0.2
                 h, trials = min(1.0, step * growth), trials + 1
                 if left and (h < _SHORTEST_STEP or trials > _MOST_STEPS):
@@ -104,6 +110,11 @@ class Stepper:
                     raise _blow_up(label(path), index + 1 - left, size)
             states.append(y)
         return xp.stack(states)
+
+
+def _at_most_one(sizes: Any) -> Any:
+    total = sizes.sum(-1)[:, None]
+    return total / (1 + total)
 
 
 def _known(number: Any) -> float:

@@ -80,7 +80,7 @@ def two_sample_test(
 
 
 def with_variation(paths: list[np.ndarray]) -> list[np.ndarray]:
-    """Each channel's running sum of |steps|, less the pooled trend, as a further channel.
+    """Each channel's running sum of |steps|, less its usual trend, as a further channel.
 
     A signature hardly sees how rough a path is. With these channels it does so at its first level,
     which decides the power against a change of volatility or of autocorrelation.
@@ -89,7 +89,7 @@ def with_variation(paths: list[np.ndarray]) -> list[np.ndarray]:
     pooled = np.concatenate(steps)
     if not len(pooled):
         return paths
-    usual = pooled.mean(axis=0)
+    usual = np.median([step.mean(axis=0) for step in steps if len(step)], axis=0)
     uneven = np.ptp(pooled, axis=0) > 1e-3 * usual  # a clock's steps differ by rounding alone
     sums = [np.cumsum(np.insert(step - usual, 0, 0, axis=0), axis=0) for step in steps]
     return [np.hstack([path, total[:, uneven]]) for path, total in zip(paths, sums)]
