@@ -1,14 +1,17 @@
 """Tests that need NUMBA_ENABLE_CUDASIM=1 from the start. `test_simulator.py` runs them."""
 
 import sys
+from functools import partial
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 import torch
 from gpu_cases import CASES, kernel, walks
 
 import roughsig as rs
-from roughsig._engine import cuda_rows
+from roughsig._engine import bridge_jax, bridge_torch, cuda_rows
 from roughsig._engine.cuda import Device, DeviceArray
 from roughsig._engine.cuda_simulator import Simulator
 from roughsig.kernels import schedule as cpu
@@ -52,6 +55,7 @@ def test_values_and_gradients_are_the_cpus(case, launched):
 
 def test_edges_past_the_range_of_a_float_and_in_little_memory(monkeypatch):
     monkeypatch.setattr(Device, "workspace", 1)
+    monkeypatch.setattr(Products, "side", 4)  # or such long steps would overflow within a tile
     steps, offsets = np.full((37, 1), 1e5), np.array([0, 17, 37])
     i, j, rule = np.array([0, 1]), np.array([1, 0]), ScalarRule(2)
     wanted = cpu.solve(lifted := cpu.Lifted(steps, offsets, Products()), rule, i, j)
@@ -103,3 +107,40 @@ def test_what_has_no_gpu_kernel_goes_through_the_host(launched):
     assert (kernel("cuda", solver=solver).gram(x) == kernel(None, solver=solver).gram(x)).all()
     assert kernel("cuda").gram(x[:0]).shape == (0, 0)
     assert not launched
+
+
+def loss(x):
+    """Two operations, a constant on the host, and residuals on both sides."""
+    constant = walks(1, 3, 2).astype(np.float32)
+    return rs.SignatureKernel().gram(x, constant).sum() + rs.logsignature(x, 2).sum()
+
+
+def test_pytorch_tensors_taken_for_a_gpus(monkeypatch, launched):
+    x = torch.tensor(walks(1, 2, 3), dtype=torch.float32).transpose(1, 2).requires_grad_()
+    wanted = loss(x), *torch.autograd.grad(loss(x), x)
+    device = Device(0, 0, partial(bridge_torch._allocate, x.device))
+    monkeypatch.setattr(bridge_torch, "_gpu", lambda *_: device)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    value = loss(x)
+    torch.testing.assert_close((value, *torch.autograd.grad(value, x)), wanted)
+    torch.testing.assert_close(torch.func.vmap(torch.func.grad(loss))(x[None])[0], wanted[1])
+    assert launched.count("sweep_pullback") == 2
+
+
+def test_jax_arrays_taken_for_a_gpus(monkeypatch, launched):
+    xs = jax.numpy.asarray(walks(2, 1, 3, 2), "float32")
+    run = jax.vmap(jax.value_and_grad(loss))
+    wanted, wrap = run(xs), bridge_jax.buffer_callback
+
+    def streamed(callback, specs):
+        return wrap(lambda _, *buffers: callback(SimpleNamespace(stream=0), *buffers), specs)
+
+    monkeypatch.setattr(bridge_jax, "_address", lambda x: np.asarray(x).ctypes.data)
+    monkeypatch.setattr(bridge_jax, "_is_cuda", lambda _: True)
+    monkeypatch.setattr(bridge_jax, "buffer_callback", streamed)
+    lowering = bridge_jax.mlir.lower_fun(bridge_jax._jitted_on_cuda)
+    bridge_jax.mlir.register_lowering(bridge_jax._CALL, lowering, platform="cpu")
+    for found in (run(xs), jax.jit(run)(xs)):
+        for part, truth in zip(found, wanted):
+            assert np.allclose(part, truth, atol=1e-5)
+    assert launched.count("sweep_pullback") == 4

@@ -90,12 +90,19 @@ def _call(function: Host, *buffers: Any) -> Sequence[Any]:
     return function(*(np.asarray(x).copy() for x in buffers))
 
 
+def _address(buffer: Any) -> int:
+    return int(buffer.__cuda_array_interface__["data"][0])
+
+
+def _is_cuda(device: Any) -> bool:
+    return "cuda" in device.client.platform_version
+
+
 def _fill(function: Host, gpu: Device, outputs: Any, buffers: Any) -> None:
     """Call a function on buffers that lie on a GPU, and leave its results in others."""
 
     def view(x: Any) -> DeviceArray:
-        address = x.__cuda_array_interface__["data"][0]
-        return DeviceArray(gpu, tuple(x.shape), np.dtype(x.dtype), address, x)
+        return DeviceArray(gpu, tuple(x.shape), np.dtype(x.dtype), _address(x), x)
 
     with gpu:
         for output, found in zip(outputs, function(*map(view, buffers)), strict=True):
@@ -106,7 +113,7 @@ def _run(*tensors: Any, function: Host, specs: Sequence[Spec], direct: bool) -> 
     """With values at hand, call at once: an error that crosses a callback loses its type."""
     device = _device(tensors)
     places = {place for x in tensors if isinstance(x, jax.Array) for place in x.devices()}
-    if direct and len(places) == 1 and "cuda" in (place := places.pop()).client.platform_version:
+    if direct and len(places) == 1 and _is_cuda(place := places.pop()):
         # JAX does not show its stream here, so each side waits for the other.
         outputs = [jnp.empty(*spec, device=device) for spec in specs]
         tensors = jax.block_until_ready(([jnp.asarray(x) for x in tensors], outputs))[0]

@@ -112,12 +112,13 @@ def _gpu(operation: Operation, place: torch.device | None) -> Any:
     """PyTorch's current stream and its memory, if the operation can run there."""
     if place is None or place.type != "cuda" or torch.version.hip or not on_device(operation):
         return _HOST
+    stream = torch._C._cuda_getCurrentRawStream(place.index)
+    return Device(place.index, stream, functools.partial(_allocate, place))
 
-    def allocate(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, Tensor]:
-        tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=place)
-        return tensor.data_ptr(), tensor
 
-    return Device(place.index, torch._C._cuda_getCurrentRawStream(place.index), allocate)
+def _allocate(place: torch.device, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, Tensor]:
+    tensor = torch.empty(shape, dtype=_torch_dtype(dtype), device=place)
+    return tensor.data_ptr(), tensor
 
 
 def _array(x: Any, gpu: Device | None) -> Any:

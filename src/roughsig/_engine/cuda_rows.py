@@ -21,7 +21,8 @@ def _each(kernel: Any, out: DeviceArray, *args: Any) -> DeviceArray:
 
 
 def _convert(out: Array, values: Array, fault: Array) -> None:
-    if (k := gpu.grid(1)) < len(out):
+    k = gpu.grid(1)
+    if k < len(out):
         out[k] = values[k]
         if len(fault) and values[k] - values[k] != 0:
             fault[0] = 1
@@ -115,7 +116,8 @@ def differences(values: DeviceArray, offsets: np.ndarray, scale: float, lag: int
 
 
 def _add(total: Array, term: Array) -> None:
-    if (k := gpu.grid(1)) < len(total):
+    k = gpu.grid(1)
+    if k < len(total):
         total[k] += term[k]
 
 

@@ -16,7 +16,8 @@ def _kernel(mark: Callable[..., None], d: int, numbers: int) -> Callable[..., No
     def cut_paths(
         steps: Array, offsets: Array, sizes: Array, size: float, longest: float, cut: Array
     ) -> None:
-        if (path := gpu.grid(1)) < len(offsets) - 1:
+        path = gpu.grid(1)
+        if path < len(offsets) - 1:
             state, first, end = (
                 gpu.local.array(numbers, np.float64),
                 offsets[path],

@@ -25,7 +25,8 @@ def _scaling(norms: Array, i: int, j: int) -> tuple[float, float]:
 
 
 def _store(solved: Array, pairs: Array, norms: Array, shift: int, out: Array, fault: Array) -> None:
-    if (k := gpu.grid(1)) >= len(solved):
+    k = gpu.grid(1)
+    if k >= len(solved):
         return
     i, j, row = pairs[0, k], pairs[1, k], pairs[2, k]
     factor, exponent = _scaling(norms, i, j)
@@ -44,7 +45,8 @@ def _seed(
     seeds: Array, pairs: Array, norms: Array, shift: int, cotangent: Array, results: Array,
     of_norms: Array,
 ) -> None:  # fmt: skip
-    if (k := gpu.grid(1)) >= len(seeds):
+    k = gpu.grid(1)
+    if k >= len(seeds):
         return
     i, j, row = pairs[0, k], pairs[1, k], pairs[2, k]
     bar = np.float64(cotangent[i, j - shift]) + (0.0 if shift or i == j else cotangent[j, i])
