@@ -90,6 +90,7 @@ class Choice:
     def kernel(self, **settings: Any) -> Any:
         """The `SignatureKernel`, normalised unless `settings` say otherwise."""
         amplitude, name = self.scale**2, self.static
+        static: Any
         if name == "linear":
             static = None if amplitude == 1 else rs.Linear(amplitude=amplitude)
         elif name == "polynomial":

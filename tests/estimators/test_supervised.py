@@ -153,3 +153,19 @@ def test_recorded_gestures(data):
     train = read_paths(data / "uea" / "RacketSports_TRAIN.ts")
     X, y = np.array(train.paths), train.targets
     assert SignatureClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.85
+
+
+def test_one_spike_does_not_overrule_the_rest_of_a_case(rng):
+    y = np.arange(80) % 4
+    X = smooth_noise(rng, 4, 60, 2)[y] + 0.3 * rng.normal(size=(80, 60, 2))
+    X[40:, 30] += 50 * rng.normal(size=(40, 2))
+    assert held_out_score(SignatureClassifier(), X, y, 40) > 0.9
+
+
+def test_threads_change_nothing(rng):
+    X, y = smooth_noise(rng, 30, 40, 2), rng.normal(size=30)
+    results = []
+    for count in 1, 2:
+        with rs.threads(count):
+            results.append(SignatureRegressor().fit(X[:20], y[:20]).predict(X[20:]))
+    np.testing.assert_array_equal(*results)

@@ -17,7 +17,7 @@ from roughsig._engine.compile import compiled
 from roughsig._engine.lanes import WIDTH, Number, aligned, splat, view
 from roughsig._engine.threads import run
 from roughsig._engine.unroll import exp2, load, store, unrolled, zeros
-from roughsig.kernels.cells.scalar import cell, mean
+from roughsig.kernels.cells.scalar import Edge, cell, mean
 
 ORDER = 2
 AMPLITUDE = 3.0  # of k, for each pair of points
@@ -71,7 +71,7 @@ def _exp2(x: Number) -> Number:
 
 
 @unrolled
-def _corner(u: Number, a: tuple[Number, ...]) -> Number:
+def _corner(u: Number, a: Edge) -> Number:
     return mean(u, a, 0)
 
 
@@ -89,9 +89,10 @@ def _sweep(left: np.ndarray, right: np.ndarray, scratch: np.ndarray, out: np.nda
                 for k in range(width):
                     total += left[path, i, k] * y[j * width + k]
                 work[j] = total
-            u, a = splat(1.0), zeros(work, ORDER)
+            u: Number = splat(1.0)
+            a: Edge = zeros(work, ORDER)
             for j in range(points):
                 u, a, b = cell(u, a, load(work, edges + j * ORDER, ORDER), _exp2(work[j]))
-                store(work, edges + j * ORDER, b)
+                store(work, edges + j * ORDER, b)  # type: ignore[arg-type]
             corner = _corner(u, a)
         results[path] = corner

@@ -70,7 +70,7 @@ class LocalFeatures:
         spread = response.std(axis=2) + np.float32(_FLAT)
         drawn = rng.integers(response.shape[2], size=(count, FUNCTIONALS, 1))
         thresholds = np.take_along_axis(response, drawn, axis=2)[..., 0] / spread
-        thresholds += rng.choice(np.float32([-_FLAT, _FLAT]), size=thresholds.shape)
+        thresholds += rng.choice([-_FLAT, _FLAT], size=thresholds.shape)
         weights[:, :, : PIECES + 1] /= spread[:, None, None]
         return replace(self, floors=floors, thresholds=thresholds)
 

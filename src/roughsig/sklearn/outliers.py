@@ -16,6 +16,7 @@ from roughsig.sklearn.cases import cases_of, distinct, masses
 _LAGS = 4
 _MOST_FOR_AREAS = 16  # With more channels their pairs would outnumber everything else.
 _SHRINKAGE = 0.3
+_FOR_OFFSET = 4096
 _FAR = 1e100  # standard deviations, whose square is still a float
 _CHUNK, _CHUNK_VALUES = 1024, 1 << 20
 
@@ -35,6 +36,15 @@ class SignatureOutlierDetector(OutlierMixin, BaseEstimator):
         n_neighbors: By default a twentieth of the reference, between 3 and 50.
         channels_first: Whether arrays are ``(cases, channels, length)``, as in aeon and sktime.
     """
+
+    offset_: float
+    n_neighbors_: int
+    neighbors_: Any
+    units_: Units
+    mass_: np.ndarray
+    knee_: np.ndarray
+    whitening_: np.ndarray
+    reference_: np.ndarray
 
     def __init__(
         self,
@@ -75,7 +85,8 @@ class SignatureOutlierDetector(OutlierMixin, BaseEstimator):
         self.reference_ = table @ self.whitening_
         self.neighbors_ = NearestNeighbors(algorithm="brute").fit(self.reference_)
 
-        scores = -self._distances(self.reference_)
+        # The order is that of a hash, so the first cases are a fair sample.
+        scores, mass = -self._distances(self.reference_[:_FOR_OFFSET]), mass[:_FOR_OFFSET]
         order = np.argsort(scores)
         below = np.cumsum(mass[order]) / mass.sum()
         last = min(np.searchsorted(below, self.contamination - 1e-12), len(scores) - 2)

@@ -4,9 +4,9 @@ Views learn from the targets too, which would flatter a case that is left out of
 alone. So each case is judged in a trial whose views never saw its target.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -73,14 +73,12 @@ def fit_ridge(
 
     views = views_without(np.arange(0)) if small else views
     gains = weights * [_gain(view) for view in views]
-    final = _System(
-        sum(gain * view.gram.astype(float) for gain, view in zip(gains, views)), Y, mass
-    )
+    final = _System(_combined(gains, (view.gram for view in views)), Y, mass)
     for start in range(m, len(paths), _CHUNK):
         chunk = paths[start : start + _CHUNK]
-        final.add(start, sum(g * (view.embed(chunk) @ view.basis) for g, view in zip(gains, views)))
+        final.add(start, _combined(gains, (view.embed(chunk) @ view.basis for view in views)))
 
-    systems = [_System(np.tensordot(weights, t.grams, 1), Y, mass) for t in trials if small]
+    systems = [_System(_combined(weights, t.grams), Y, mass) for t in trials if small]
     alphas = _ALPHAS if alpha is None else np.array([alpha], float)
     residuals = np.hstack([s.residuals(alphas, rows) for s, rows in zip(systems or [final], folds)])
     count = residuals.shape[1]
@@ -129,6 +127,10 @@ class _System:
     def dual(self, alpha: float) -> np.ndarray:
         penalised = self.normal + alpha * np.eye(len(self.normal))
         return self.project @ np.linalg.solve(penalised, self.right)
+
+
+def _combined(weights: np.ndarray, kernels: Iterable[np.ndarray]) -> Any:
+    return sum(weight * kernel.astype(float) for weight, kernel in zip(weights, kernels))
 
 
 def _gain(view: View) -> float:

@@ -153,7 +153,7 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
         return np.array(names, dtype=object)
 
     def _paths(self, X: Any, *, reset: bool) -> tuple[list[np.ndarray], bool, Any]:
-        """The paths, whether they are one recording, and pandas' index of its rows or of the cases."""
+        """The paths, whether they are one recording, and the index of its rows or of the cases."""
         if self.window is None or not _is_recording(X):
             by_case = hasattr(X, "iloc") and X.index.nlevels > 1
             index = X.index.droplevel(-1).unique() if by_case else None

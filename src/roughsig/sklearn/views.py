@@ -160,12 +160,16 @@ class _Table:
         """The features' inner product, each weighted by its relevance if there is a design."""
         weights = np.asarray(1 if design is None else design.relevance(self.rows), self.rows.dtype)
         weighted = self.rows * np.sqrt(weights)
-        scale = partial(_standardised, centre=self.centre, gain=self.gain * weights)
+        limit = 2 * np.maximum(self.rows.max(axis=0), -self.rows.min(axis=0)) * weights
+        scale = partial(_standardised, centre=self.centre, gain=self.gain * weights, limit=limit)
         return View(_Chain(self.features, scale), self.rows.T, weighted @ weighted.T)
 
 
-def _standardised(table: np.ndarray, centre: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    return (table.reshape(len(table), -1) - centre) * gain
+def _standardised(table: np.ndarray, centre: Any, gain: Any, limit: Any) -> np.ndarray:
+    """Without the limit, a spike raised to the power of the depth would outvote every view."""
+    rows = table.reshape(len(table), -1) - centre
+    rows *= gain
+    return np.clip(rows, -limit, limit, out=rows)
 
 
 def _local(paths: Arrays, rng: np.random.Generator, *, anchored: bool, areas: float) -> _Table:
