@@ -3,10 +3,12 @@
 import re
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import dask.array as da
+import numpy as np
 from distributed import Client, LocalCluster
 
 import roughsig as rs
@@ -25,14 +27,18 @@ def _peak_megabytes() -> float:
 
 
 def efficiency(client: Client) -> Iterator[Row]:
-    kernel, X = rs.SignatureKernel(rs.RBF(1.0)), brownian(1000, 100, 4)
-    kernel.gram(X[:200])
-    gram(kernel, X[:200], tile=50).compute()
+    X = brownian(800, 100, 4)
+    yield _against_threads("800 paths of 100 points, RBF", rs.SignatureKernel(rs.RBF(1.0)), X)
+    X = brownian(120, 4000, 5)
+    yield _against_threads("120 rough paths of 4,000 points, 1e-3", rs.SignatureKernel(tol=1e-3), X)
+
+
+def _against_threads(job: str, kernel: rs.SignatureKernel, X: np.ndarray) -> Row:
+    """The least of three times, planning included. The first also compiles."""
     calls = (lambda: kernel.gram(X), lambda: gram(kernel, X).compute())
     with rs.threads(2):
         local, ours = map(min, zip(*(map(_seconds, calls) for _ in range(3))))
-    job = "1,000 paths of 100 points, RBF, two workers"
-    yield Row(job, ours, local, "two local threads", 0.85, f"{local / ours:.0%} of their speed")
+    return Row(job, ours, local, "two local threads", 0.85, f"{local / ours:.0%} of their speed")
 
 
 def cost_per_task(client: Client) -> Iterator[Row]:
@@ -59,6 +65,7 @@ def large(client: Client) -> Iterator[Row]:
 
 
 def rows(data: Path | None, parts: tuple = (efficiency, cost_per_task, large)) -> Iterator[Row]:
+    warnings.filterwarnings("ignore", "Sending large graph")
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,

@@ -1,5 +1,6 @@
 """The lazy matrix, on the synchronous scheduler."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -8,11 +9,14 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import reference
 from scipy.special import i0
 
 import roughsig as rs
 from roughsig.dask import gram
+from roughsig.dask.sides import Side
 from roughsig.kernels import staged
+from roughsig.kernels.routes.blocks import Blocks
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +87,18 @@ def test_the_fast_routes_run_in_tiles(monkeypatch, X, route):
     plans = spy(monkeypatch, "plan")
     assert_within_tol(rs.SignatureKernel(tol=1e-3), X, tile=len(X) // 3)
     assert route in plans[-1][1].description
+
+
+def test_the_distance_that_vouches_for_blocks_is_that_of_explicit_tensors():
+    side = Side(walks(1, 400), 0).whole
+    problem, route = staged._problem(rs.SignatureKernel(), [side])[0], Blocks(2, 0.25, True)
+    lifted = route.lift(problem)
+    rest = [np.zeros(2**k) for k in range(3, 11)]
+    factors = ([np.ones(1), row[:2], row[2:], *rest] for row in lifted.lifted.steps)
+    P = np.concatenate(functools.reduce(reference.product, factors))
+    S = np.r_[1, rs.signature(side.batch.values, 10)]
+    distance = np.linalg.norm(P - S) / np.linalg.norm(S)
+    assert 0.9 * distance < staged._distance(problem, route, lifted) < 1.8 * distance
 
 
 def test_each_path_is_lifted_once_and_one_triangle_is_solved_lazily(monkeypatch):

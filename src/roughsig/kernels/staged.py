@@ -15,13 +15,14 @@ import numpy as np
 
 from roughsig._engine import memory
 from roughsig._engine.cuda import Device, device_index
-from roughsig.kernels import evaluate, tails
+from roughsig.kernels import evaluate
 from roughsig.kernels.custom import Custom
 from roughsig.kernels.kernel import SignatureKernel
 from roughsig.kernels.lift import Lift, Proposal, Swept
 from roughsig.kernels.planner import Choice, Failed, Planner
 from roughsig.kernels.problem import Gram, Problem
 from roughsig.kernels.request import Call, Request
+from roughsig.kernels.routes import blocks
 from roughsig.kernels.routes.blocks import Blocks
 from roughsig.kernels.routes.explicit import Explicit, Features
 from roughsig.kernels.routes.grid import Grid
@@ -33,6 +34,9 @@ from roughsig.paths.gate import Batch
 
 _ROUTES = {route.__name__: route for route in (Grid, Blocks, Explicit, JumpGrid)}
 _MOST_OFFENDERS = 4
+_LEAST_MEASURABLE = (
+    1e-5  # tol; a distance is found from its square, which must stand above rounding
+)
 _NOTHING = np.empty(0)
 
 
@@ -127,19 +131,23 @@ def measure(kernel: SignatureKernel, share: Share) -> np.ndarray:
 
 
 def plan(
-    kernel: SignatureKernel, witnesses: Sequence[Share], counts: Sequence[int], caution: float
+    kernel: SignatureKernel, witnesses: Sequence[Share], counts: Sequence[int], failures: int
 ) -> Stage:
-    """The route for `counts` paths on each side, with an error `caution` times under `tol`."""
+    """The route for `counts` paths on each side. Each earlier failure makes it more cautious."""
     problem, call = _problem(kernel, witnesses)
-    n = len(problem.pieces)
+    n, caution = len(problem.pieces), 1.2 * 2**failures
     pairs = Gram(counts[:1], counts[-1:], len(counts) - 1).count  # type: ignore[arg-type]
     standing = _Standing(**asdict(problem.pairs), pairs=math.ceil(pairs * n / sum(counts)))
-    planner = _Planner(replace(problem, pairs=standing), sum(counts) / n)
+    problem = replace(problem, pairs=standing)
+    planner = _Planner(problem, sum(counts) / n)
     planner.target /= caution
     if (gpu := device_index(kernel.device)) is not None:
         Device(gpu)  # If there is none, say so now.
         planner.explicit = False
+    measurable = planner.merging and problem.tol >= _LEAST_MEASURABLE and failures < 4
     choice = planner.choose()
+    if measurable and problem.pieces.counts.max() >= 32:
+        choice = _measured_blocks(problem, problem.tol / (2.5 * caution), choice.cost) or choice
     if len(witnesses) == 1 and choice.diagonal is not None:  # An overflow shows here, early.
         paths = np.arange(n)
         evaluate.Scaling(problem, choice.diagonal).results(
@@ -259,19 +267,55 @@ def _rows(lifted: Lift) -> tuple[np.ndarray, np.ndarray]:
 def _tested(problem: Problem, route: Any) -> Lift | None:
     """The lift along a given route, if that meets `tol`."""
     if isinstance(route, Explicit):
-        features = route.lift(problem)
-        with np.errstate(divide="ignore"):
-            norms = features.norms()
-            deep = np.isfinite(norms).all() and tails.needed(problem, np.log(norms)) <= route.depth
-        exact = problem.normalize or 1e-15 * (norms @ features.weights).max() <= problem.tol
-        forced = problem.weights is not None and problem.pieces.degree > 1
-        return features if deep and (exact or forced) else None
+        needed, exact = (features := route.lift(problem)).judge()
+        return features if exact and needed <= route.depth else None
     planner = Planner(problem, hopeful=False)
     planner.depth = getattr(route, "depth", 0)
     try:
-        return planner._test(Proposal(0.0, problem.tol, route)).lift
+        lifted = planner.test(Proposal(0.0, problem.tol, route)).lift
     except Failed:
         return None
+    return (
+        None
+        if route.hopeful and not _distance(problem, route, lifted) <= problem.tol / 2
+        else lifted
+    )
+
+
+def _measured_blocks(problem: Problem, target: float, limit: float) -> Choice | None:
+    """The largest blocks within a `_distance` of `target`, if they cost less than `limit`.
+
+    On long rough paths they are several times fewer than the planner's own bound asks for.
+    """
+    route = blocks.propose(problem, target, 1.0, True, limit).route
+    while route and route.hopeful:
+        lifted = route.lift(problem)
+        if (cost := route.cost(problem, lifted.lifted.counts)) >= limit:
+            break
+        if (distance := _distance(problem, route, lifted)) <= target:
+            return Choice(route, lifted, cost, 2 * distance) if _tested(problem, route) else None
+        shrink = max(0.5, 0.95 * (target / distance) ** (1 / route.degree))
+        route = replace(route, size=route.size * shrink)
+    return None
+
+
+def _distance(problem: Problem, route: Blocks, lifted: Lift) -> float:
+    """The largest |P(x) - S(x)| / |S(x)|, where P(x) is the product of a path's lifted blocks.
+
+    By Cauchy-Schwarz, no pair's error exceeds the sum of its paths' distances. Blocks of half the
+    size stand for S(x); their own distance is 2^-degree of that sought.
+    """
+    assert isinstance(lifted, Swept)
+    coarse, fine = lifted.lifted, replace(route, size=route.size / 2).lift(problem).lifted
+    offsets = np.concatenate([coarse.offsets, fine.offsets[1:] + coarse.offsets[-1]])
+    both = Swept(
+        Lifted(np.concatenate([coarse.steps, fine.steps]), offsets, fine.source), lifted.rule
+    )
+    p, s = np.arange(2 * len(problem.pieces)).reshape(2, -1)
+    solved = both.solve(np.concatenate([p, p, s]), np.concatenate([p, s, s]))
+    exponents = solved.exponents.reshape(3, -1)
+    pp, ps, ss = solved.mantissas.reshape(3, -1) * np.exp2(exponents - exponents[2])
+    return math.sqrt(abs((pp - 2 * ps + ss) / ss).max()) / (1 - 2.0**-route.degree)
 
 
 def _offenders(stage: Stage, share: Share, partner: Share) -> np.ndarray:
