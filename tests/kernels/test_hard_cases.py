@@ -56,6 +56,15 @@ def test_overflow_of_float32():
         plain(x, x)
 
 
+def test_raw_units_are_refused_before_the_whole_matrix_is_tried(rng):
+    paths = reference.brownian(rng, 9000, 40, 3, 60)  # an hour of work
+    paths[1234] *= 3
+    with pytest.raises(rs.AccuracyError, match=r"X\[1234\] and X\[1234\]"):
+        plain.gram(paths)
+    with pytest.raises(rs.AccuracyError, match=r"X\[1234\] with itself overflows"):
+        plain.gram(10 * paths)
+
+
 def test_an_absurd_size_is_refused_at_once(line):
     with pytest.raises(rs.AccuracyError, match="too large"):
         normalised(line([0, 1e300]), line([0, 1]))

@@ -64,6 +64,12 @@ def progress(report: Progress | None) -> contextlib.AbstractContextManager[None]
     return _setting(_progress, report)
 
 
+def portion(start: int, size: int, total: int) -> contextlib.AbstractContextManager[None]:
+    """Inside a `with` block, report progress as `size` out of `total`, from `start` on."""
+    report = _progress.get()
+    return progress(report and (lambda done, tasks: report(start + size * done // tasks, total)))
+
+
 def count() -> int:
     """How many threads a job started here may use."""
     if (limit := _limit.get()) is not None:

@@ -145,6 +145,7 @@ def tabulated(table: np.ndarray, gradient: np.ndarray | None = None) -> Custom:
         return np.ix_(x[:, 0].astype(int), y[:, 0].astype(int))
 
     def absorb(x: np.ndarray, y: np.ndarray, c: np.ndarray) -> None:
+        assert gradient is not None
         with lock:
             np.add.at(gradient, places(x, y), c)
 

@@ -56,7 +56,7 @@ def dots(x: np.ndarray, y: np.ndarray, i: np.ndarray, j: np.ndarray, part: slice
         runs = (slice(first, first + 64) for first in range(0, len(i), 64))
         if len(i) > 64:
             return np.concatenate([dots(x, y, i[run], j[run], part) for run in runs])
-        return dots(x[i], y[j], *2 * [np.arange(len(i))], part)
+        return dots(x[i], y[j], np.arange(len(i)), np.arange(len(i)), part)
     x, y, i, j = x[top:bottom], y[left:right], i - top, j - left
     down, across = -(-len(x) // _SIDE), -(-len(y) // _SIDE)
     out = np.zeros((down, across, _SIDE, _SIDE))

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from roughsig._engine import rows
+from roughsig._engine import rows, threads
 from roughsig._engine.cuda import DeviceArray
 from roughsig.kernels.cuda import gram
 from roughsig.kernels.errors import AccuracyError
@@ -72,17 +73,40 @@ def fill(problem: Problem, planner: Planner | None, choice: Choice, out: Any) ->
         fill(problem, planner, choice, named := np.empty(out.shape, out.dtype))  # the overflow
         out.assign(named)
         return
+    done = 0
     for i, j, places in pairs.slabs():
-        solved = choice.everything or (
-            planner.solve(choice, i, j) if planner else choice.lift.solve(i, j)
-        )
+        with threads.portion(done, len(i), pairs.count):
+            solved = choice.everything or (
+                planner.solve(choice, i, j) if planner else choice.lift.solve(i, j)
+            )
+        done += len(i)
         values = scaling.results(solved, i, j, out.dtype)
         for place in places:
             out[place] = values
 
 
+def _scout(problem: Problem, dtype: np.dtype) -> None:
+    """Before a long job on large paths, try the largest with itself. Raw units fail here."""
+    pieces, pairs = problem.pieces, problem.pairs
+    needed = problem.normalize or (isinstance(pairs, Gram) and not pairs.shift)
+    path = int(pieces.reaches.argmax())
+    if not needed or not pieces.reaches[path] > 20:
+        return
+    linear = pieces.degree == 1 and problem.weights is None
+    if linear and not problem.normalize and pieces.reaches[path] > 1000:
+        raise AccuracyError(
+            f"the kernel of {problem.label(path)} with itself overflows float64: the path is over "
+            "500 across, and the kernel grows exponentially with size. Set normalize=True, or "
+            "rescale the paths"
+        )
+    if pairs.count >= 10 and problem.cells(pieces.totals[1]) > 1e8:
+        alone = replace(problem, pieces=pieces.only(path), pairs=Gram((), (), 0))
+        evaluate(replace(alone, label=lambda _: problem.label(path)), np.empty((1, 1), dtype))
+
+
 def evaluate(problem: Problem, out: Any) -> Choice:
     """Plan, and fill `out`."""
+    _scout(problem, out.dtype)
     planner = Planner(problem)
     while True:
         choice = planner.choose()

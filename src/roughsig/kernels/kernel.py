@@ -10,11 +10,12 @@ import numpy as np
 from roughsig._engine.bridge import framework, traceable
 from roughsig._engine.cuda import device_index
 from roughsig.kernels.plan import Plan, make_plan
-from roughsig.kernels.request import Request, checked_weights
+from roughsig.kernels.request import Request
 from roughsig.kernels.routes.jumps import Jumps
 from roughsig.kernels.solution import Solution, solve_on_grid
 from roughsig.kernels.solvers import PredictorCorrector, Solver
 from roughsig.kernels.static import Linear, Static
+from roughsig.kernels.weights import checked_weights
 from roughsig.paths.gate import Paths, integer
 
 

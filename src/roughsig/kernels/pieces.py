@@ -45,6 +45,13 @@ class Pieces:
     def counts(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1] - 1
 
+    def only(self, path: int) -> "Pieces":
+        start, end = self.offsets[path : path + 2].tolist()
+        return Pieces(
+            self.values[start:end], np.array([0, end - start]), self.channels, self.degree,
+            self.sizes[start:end], self.reaches[path : path + 1],
+        )  # fmt: skip
+
     @functools.cached_property
     def totals(self) -> np.ndarray:
         """Row q is each path's sum of size^q, for q = 0, 1, 2, over the pieces that move."""

@@ -78,7 +78,7 @@ class Planner:
                     return choice
             self.rounds += 1
             try:
-                return self._test(proposal)
+                return self.test(proposal)
             except Failed:
                 continue
 
@@ -118,7 +118,8 @@ class Planner:
             return jumps.adapt(problem, fine)
         return best if best.route and best.cost < fine.cost else fine
 
-    def _test(self, proposal: Proposal) -> Choice:
+    def test(self, proposal: Proposal) -> Choice:
+        """Lift along a route and check it, or raise `Failed`."""
         problem, pairs, route = self.problem, self.problem.pairs, proposal.route
         lift, paths = route.lift(problem), np.arange(len(problem.pieces))
         if isinstance(route, blocks.Blocks) and proposal.cost:

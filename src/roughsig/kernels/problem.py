@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,8 @@ class Zipped:
         return math.prod(self.shape)
 
     def slabs(self) -> Iterator[Slab]:
-        i, j = np.arange(math.prod(self.x)), np.arange(math.prod(self.y)) + self.shift
+        i: Any = np.arange(math.prod(self.x))
+        j: Any = np.arange(math.prod(self.y)) + self.shift
         if self.x != self.y:
             i, j = (
                 np.broadcast_to(k.reshape(s), self.shape).flat

@@ -93,10 +93,10 @@ def _job(lifted: Lifted, rule: Rule, shape: Shape, skewed: bool, backward: bool)
         rows, columns = min(rows, max(all_rows // 64, 3)), -(-all_columns // (bands * WIDTH))
     rows, columns = min(rows, all_rows), min(columns, all_columns)
     tape = rule.tape * (rows * columns if backward else 1) + rows + 1 + SQUARE
-    addresses = [source.compile(False).address, rule.compile(False).address]
-    addresses += [source.compile(True).address, rule.compile(True).address] if backward else [0, 0]
+    forwards = source.compile(False).address, rule.compile(False).address
+    backwards = (source.compile(True).address, rule.compile(True).address) if backward else (0, 0)
     return Job(
-        *addresses, width, source.overlap, row_edge, column_edge, rows, columns, tape,
+        *forwards, *backwards, width, source.overlap, row_edge, column_edge, rows, columns, tape,
         int(skewed), -1,
     )  # fmt: skip
 

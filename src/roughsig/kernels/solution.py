@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,7 @@ def _walk_row(
     (points, width), size = x.shape, out.shape[1] // 2
     y, c = at(view(scratch), SQUARE * width), at(view(scratch), 2 * SQUARE * width)
     a = at(c, SQUARE * SQUARE)
+    one: Any = np.intp(1)  # not a constant, which would be another type
     for k in range(edge):
         a[k] = splat(border * (k == 0))
     for k in range(points * width):
@@ -61,7 +63,7 @@ def _walk_row(
             y[k] = splat(scalars(ys)[j * width + k])
         tile = Tile(
             view(scratch), y, c, a, b, at(a, edge), scalars(numbers[0]), scalars(numbers[1]),
-            np.intp(1), np.intp(1), np.intp(SQUARE), width,
+            one, one, one * SQUARE, width,
         )  # fmt: skip
         call(routines[0], (tile,))
         call(routines[1], (tile,))
@@ -81,14 +83,15 @@ def _nodes(problem: Problem, route: grid.Grid, border: float) -> np.ndarray:
         sides.append((np.concatenate([steps, np.zeros_like(steps[:1])]), nodes))
     (xs, x_nodes), (ys, y_nodes) = sides
     out = np.empty((x_nodes[-1] + 2, y_nodes[-1] + 1, 1 + 2 * tensor.size))  # the last row is spare
-    edge, routines = rule.edges[0], [part.compile(False) for part in (lifted.source, rule)]
+    edge, source, cell = rule.edges[0], lifted.source.compile(False), rule.compile(False)
+    routines, numbers = (source.address, cell.address), (source.numbers, cell.numbers)
     memory.require(8 * WIDTH * edge * len(y_nodes), "this grid", "lower the depth")
     columns = aligned(edge * len(y_nodes) * WIDTH)
     scratch = aligned((2 * SQUARE * xs.shape[1] + SQUARE**2 + edge + rule.tape) * WIDTH)
     columns[:] = scratch[:] = 0.0
     for i, node in enumerate(x_nodes):
         _walk_row(
-            *zip(*routines), xs[i : i + 1 + overlap], ys, y_nodes, border, edge, route.order,
+            routines, numbers, xs[i : i + 1 + overlap], ys, y_nodes, border, edge, route.order,
             columns, scratch, out[node],
         )  # fmt: skip
     return out[:-1] / border

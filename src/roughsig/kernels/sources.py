@@ -35,7 +35,7 @@ def _store_square(c: Pointer, stride: int, square: Square) -> None:
 
 @inner
 def _add_product(
-    out: Pointer, c: Pointer, steps: tuple[int, int], y: Pointer, shape: tuple[int, int, int]
+    out: Pointer, c: Pointer, steps: tuple[Number, Number], y: Pointer, shape: tuple[int, int, int]
 ) -> None:
     """out += c y, for c of (rows, columns) with the given steps, and y of (columns, width)."""
     (rows, columns, width), square = shape, stack(out, _SUMS)

@@ -215,7 +215,7 @@ def _enter(job: Job, tile: Tile, edges: Pointer, where: Pointer, step: int, bord
 
 
 @inner
-def _copy(target: Pointer, source: Pointer, start: int, count: int) -> None:
+def _copy(target: Pointer, source: Pointer, start: Number, count: int) -> None:
     for k in range(start, start + count):
         target[k] = source[k]
 

@@ -4,6 +4,7 @@ By Cauchy-Schwarz, a pair's dropped terms are at most the geometric mean of its 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def _settled_at(problem: Problem, logs: np.ndarray) -> int | None:
     # Unnormalised entries may be far smaller than the paths' norms, and are judged beside 1.
     cap = math.inf if problem.normalize else math.log(10 if isinstance(problem.pairs, Gram) else 1)
     margin = problem.tol / (20 if problem.differentiated else 2.5)
-    settled = (tails <= np.minimum(tails[:, :1], cap) + math.log(margin)).all(axis=0)
+    settled: Any = (tails <= np.minimum(tails[:, :1], cap) + math.log(margin)).all(axis=0)
     if problem.weights is None or problem.endless:
         settled &= settled[max(len(settled) - 8, 0)]
     elif not settled.any():

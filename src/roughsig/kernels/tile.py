@@ -61,6 +61,8 @@ class Source(ABC):
 class Rule(Protocol):
     """On the grid's border, the first number of each row's edge is u = 1 and all else is 0."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def edges(self) -> tuple[int, int]:
         """Numbers in a row's edge and in a column's."""

@@ -186,7 +186,7 @@ def _numbers(value: Any, name: str) -> Any:
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     dtype = np.float32 if array.dtype.type is np.float32 else np.float64
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(dtype).filled(np.nan)
+        array = np.ma.filled(array.astype(dtype), np.nan)
     return _contiguous(array, dtype)
 
 

@@ -6,9 +6,10 @@ column.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import factorial
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from roughsig._engine.lanes import Number
 from roughsig._engine.unroll import dot, load, store, unrolled
 from roughsig.kernels.tile import Compiled, Tile, prepared
 
-Edge = Sequence[Number]
+Edge = Any  # a list of numbers or, in compiled code, a tuple
 
 
 def mean(u: Number, other: Edge, k: int) -> Number:

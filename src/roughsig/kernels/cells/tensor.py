@@ -116,7 +116,7 @@ def _routines(d: int) -> tuple[Callable[..., None], ...]:
     slope, slope_pullback = equations(d)
 
     @inner
-    def sweep(tile: Tile, tape: int) -> None:
+    def sweep(tile: Tile, tape: Number) -> None:
         """Every cell's coefficients go to `work`, each cell `tape` further on than the last."""
         p, size = int(tile.rule_numbers[0]), tile.width // d - 1
         q, tensors = p + 1, p * size

@@ -192,11 +192,8 @@ def lifting_cost(pieces: Pieces, depth: int) -> float:
 
 def _counter(pieces: Pieces, path: int) -> Callable[[float], float]:
     """How many blocks of a given size one path has."""
-    rows = slice(pieces.offsets[path], pieces.offsets[path + 1])
-    ends = np.array([0, rows.stop - rows.start])
-    one = replace(
-        pieces, values=np.asarray(pieces.values[rows]), offsets=ends, sizes=pieces.sizes[rows]
-    )
+    one = pieces.only(path)
+    one = replace(one, values=np.asarray(one.values))
 
     def count(size: float) -> float:
         whole = float(np.floor(one.sizes / size).sum())  # too many to be worth cutting?

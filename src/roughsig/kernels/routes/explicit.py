@@ -78,6 +78,18 @@ class Features:
         squares = [np.einsum("ij,ij->i", level, level) for level in levels]
         return np.stack([np.ones(len(self.rows)), *squares], axis=1)
 
+    def judge(self) -> tuple[int, bool]:
+        """The depth that `tol` needs, and whether rounding stays within it."""
+        problem, norms = self.problem, self.norms()
+        if not np.isfinite(norms).all():
+            return 0, False
+        with np.errstate(divide="ignore"):
+            needed = tails.needed(problem, np.log(norms))
+        # Entries are judged beside 1 where another route could do better by them.
+        forced = problem.weights is not None and problem.pieces.degree > 1
+        beside_norms = problem.normalize or (forced and problem.relative)
+        return needed, beside_norms or 1e-15 * (norms @ self.weights).max() <= problem.tol
+
     def levels(self, i: np.ndarray, j: np.ndarray) -> Solved:
         terms = [dots(self.rows, self.rows, i, j, level) for level in self._levels()]
         return Solved(np.stack([np.ones(len(i)), *terms], 1), np.zeros(len(i)), _NOTHING, _NOTHING)
@@ -131,18 +143,14 @@ def attempt(problem: Problem, limit: float | None) -> tuple[Explicit, Features] 
         elif not _worth(problem, depth, limit):
             return None
         features = route.lift(problem)
-        norms = features.norms()
-        with np.errstate(divide="ignore"):
-            needed = tails.needed(problem, np.log(norms)) if np.isfinite(norms).all() else 0
+        needed, exact = features.judge()
         if needed <= depth:
             break
         if limit is None and needed > depth + 8 and route.bytes(problem.pieces) > 2e7:
             _require_room(problem, Explicit(needed))  # rather than fill the memory on the way
         depth = min(needed, depth + 2 if needed < depth + 4 or limit is None else needed - 1)
 
-    # Entries are judged beside 1, and their rounding grows with the norms.
-    rounding = 1e-15 * float((norms @ features.weights).max()) * (not problem.normalize)
-    if needed and (rounding <= problem.tol or (limit is None and problem.relative)):
+    if exact:
         return route, features
     if limit is None:
         raise AccuracyError(
@@ -153,7 +161,8 @@ def attempt(problem: Problem, limit: float | None) -> tuple[Explicit, Features] 
 
 
 def _worth(problem: Problem, depth: int, limit: float) -> bool:
-    route, room = Explicit(depth), max(_CHOSEN_BYTES, 8 * problem.pairs.count)
+    route, room = Explicit(depth), max(_CHOSEN_BYTES, 64 * problem.pairs.count)
+    room = min(room, memory.capacity() / 8)
     return route.bytes(problem.pieces) <= room and route.cost(problem) <= limit
 
 
