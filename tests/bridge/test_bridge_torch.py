@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from toy_operations import BY_W, BY_X, FLAGS, VALUE, Refusal, W, Waves, X, waves
 
+from roughsig._engine import threads
 from roughsig._engine.bridge import apply
 
 torch = pytest.importorskip("torch")
@@ -137,3 +138,19 @@ def test_compile_keeps_two_operations_apart():
     x = leaf(X)
     torch.compile(both, fullgraph=True, backend="aot_eager")(x, torch.tensor(W)).backward()
     assert_allclose(x.grad, BY_X + 3 * W * np.cos(3 * X))
+
+
+class Counted(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, _):
+        return threads.count(), waves(torch.tensor(X), W)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_data_loader_worker_uses_one_thread():
+    loader = torch.utils.data.DataLoader(Counted(), batch_size=None, num_workers=1, timeout=120)
+    [(count, value)] = loader
+    assert count == 1
+    assert_allclose(value, VALUE)

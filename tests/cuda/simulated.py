@@ -1,7 +1,8 @@
 """Tests that need NUMBA_ENABLE_CUDASIM=1 from the start. `test_simulator.py` runs them."""
 
+import math
 import sys
-from functools import partial
+from functools import partial, reduce
 from types import SimpleNamespace
 
 import jax
@@ -14,9 +15,9 @@ import roughsig as rs
 from roughsig._engine import bridge_jax, bridge_torch, cuda_rows
 from roughsig._engine.cuda import Device, DeviceArray
 from roughsig._engine.cuda_simulator import Simulator
-from roughsig.kernels import schedule as cpu
 from roughsig.kernels.cells.scalar import ScalarRule
 from roughsig.kernels.cuda import cuts, gram, schedule, sources
+from roughsig.kernels.schedule import Lifted
 from roughsig.kernels.sources import Products
 from roughsig.signatures import cuda, cuda_circuits
 
@@ -54,20 +55,20 @@ def test_values_and_gradients_are_the_cpus(case, launched):
 
 
 def test_edges_past_the_range_of_a_float_and_in_little_memory(monkeypatch):
+    """In one channel, order 2 pairs the coefficients of (1 + h z + h^2 z^2 / 2)^steps."""
     monkeypatch.setattr(Device, "workspace", 1)
-    monkeypatch.setattr(Products, "side", 4)  # or such long steps would overflow within a tile
-    steps, offsets = np.full((37, 1), 1e5), np.array([0, 17, 37])
-    i, j, rule = np.array([0, 1]), np.array([1, 0]), ScalarRule(2)
-    wanted = cpu.solve(lifted := cpu.Lifted(steps, offsets, Products()), rule, i, j)
-    sizes = np.log2(wanted.mantissas[:, 0]) + wanted.exponents
-    seeds = np.column_stack([[1.0, 2.0], -sizes])
+    h, offsets, rule = 10**5, np.array([0, 17, 37]), ScalarRule(2)
+    factor = np.array([1, h, h * h // 2], object)
+    terms = np.multiply(*(reduce(np.convolve, [factor] * n)[:35] for n in (17, 20)))
+    size, mean_level = math.log2(terms.sum()), sum(k * t for k, t in enumerate(terms)) / terms.sum()
     with Device(0) as device:
-        there = cpu.Lifted(device.upload(steps), offsets, Products())
-        found = schedule.solve(there, rule, i, j)
-        gradient = np.asarray(schedule.solve_pullback(there, rule, i, j, seeds))
-    assert sizes.min() > 1024
-    assert np.log2(found.mantissas[:, 0]) + found.exponents == pytest.approx(sizes, abs=1e-10)
-    assert gradient == pytest.approx(cpu.solve_pullback(lifted, rule, i, j, seeds), rel=1e-10)
+        lifted = Lifted(device.upload(np.full((37, 1), h, float)), offsets, Products())
+        pairs = lifted, rule, np.array([0, 1]), np.array([1, 0])
+        found = schedule.solve(*pairs)
+        gradient = np.asarray(schedule.solve_pullback(*pairs, [[1.0, -size], [2.0, -size]]))
+    assert size > 1024
+    assert np.log2(found.mantissas[:, 0]) + found.exponents == pytest.approx([size] * 2, abs=1e-10)
+    assert gradient[:, 0] == pytest.approx(3 * mean_level / h / np.repeat([17, 20], [17, 20]))
 
 
 def test_only_summaries_and_the_result_come_back(monkeypatch):

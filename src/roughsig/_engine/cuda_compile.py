@@ -17,6 +17,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 from numba.misc.appdirs import user_cache_dir
 
 from roughsig._engine import lanes
@@ -74,6 +75,8 @@ def signature(args: tuple[Any, ...]) -> tuple[Any, ...]:
 def ptx(kernel: Callable[..., None], types: tuple[Any, ...], capability: tuple[int, ...]) -> str:
     from numba import cuda
 
+    # numba-cuda 0.30 looks this name up as it starts, but NumPy 2.5 has dropped it.
+    vars(np).setdefault("row_stack", np.vstack)
     code, _ = cuda.compile_ptx(_ported(kernel), types, cc=capability)
     return code.replace(re.findall(r"\.entry (\w+)", code)[0], ENTRY)
 

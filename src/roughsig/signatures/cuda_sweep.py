@@ -21,6 +21,7 @@ Array = Any  # on the device
 Numbers = tuple[Number, ...]
 
 
+@functools.cache
 def fans_for(d: int, depth: int, leaves: int) -> tuple[int, ...]:
     """Ones, then perhaps a divisor of d, then d at each level: at most `leaves` longest words."""
     fans = []
