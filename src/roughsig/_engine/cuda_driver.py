@@ -6,10 +6,12 @@ are packed here, in Numba's layout: every field of an array or a tuple is a para
 
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver
 
 from roughsig._engine import cuda_compile
@@ -17,6 +19,8 @@ from roughsig._engine.cuda import DeviceArray
 
 _ATTRIBUTE = driver.CUdevice_attribute
 _END, _BUFFER, _SIZE = 0, 1, 2  # the keys of a launch's `extra`
+_WORD = struct.Struct("q").pack
+_Parameters = ctypes.c_char * 4096
 
 
 def _checked(answer: tuple[Any, ...]) -> Any:
@@ -26,6 +30,14 @@ def _checked(answer: tuple[Any, ...]) -> Any:
         )
         raise kind(f"the GPU failed with {answer[0].name}")
     return answer[-1]
+
+
+@functools.lru_cache(1024)
+def _layout(shape: tuple[int, ...], dtype: np.dtype) -> tuple[bytes, bytes, Any]:
+    """An array's fields before and after its address, and what tells its type from others."""
+    strides = [math.prod(shape[k + 1 :]) * dtype.itemsize for k in range(len(shape))]
+    before = struct.pack("4q", 0, 0, math.prod(shape), dtype.itemsize)
+    return before, struct.pack(f"{2 * len(shape)}q", *shape, *strides), f"{dtype}{len(shape)}"
 
 
 class _Allocation:
@@ -107,25 +119,21 @@ class Driver:
     def launch(
         self, stream: int, kernel: Callable[..., None], blocks: int, block: int, args: Any
     ) -> None:
-        words: list[Any] = []
-        kinds: list[Any] = [kernel]
+        parts: list[bytes] = []
+        kinds = [kernel]
         for arg in args:
-            if isinstance(arg, DeviceArray):
-                shape, item = arg.shape, arg.dtype.itemsize
-                strides, size = [], item
-                for length in reversed(shape):
-                    strides.append(size)
-                    size *= length
-                words += (0, 0, size // item, item, arg.address, *shape, *reversed(strides))
-                kinds += (arg.dtype, len(shape))
+            if type(arg) is DeviceArray:
+                before, after, kind = _layout(arg.shape, arg.dtype)
+                parts += before, _WORD(arg.address), after
+                kinds.append(kind)
             elif isinstance(arg, tuple):
-                words += arg
+                parts.append(struct.pack(f"{len(arg)}q", *arg))
             else:
-                words += struct.unpack("q", struct.pack("d", arg)) if type(arg) is float else (arg,)
+                parts.append(struct.pack("d", arg) if isinstance(arg, float) else _WORD(arg))
         if (function := self.functions.get(key := tuple(kinds))) is None:
             function = self.functions[key] = self._load(kernel, args)
-        memory = (ctypes.c_int64 * (len(words) + 6))()
+        packed, memory = b"".join(parts), _Parameters()
         extra = ctypes.addressof(memory)
-        header = _BUFFER, extra + 48, _SIZE, extra + 40, _END, 8 * len(words)
-        struct.pack_into(f"{len(memory)}q", memory, 0, *header, *words)
+        header = _BUFFER, extra + 48, _SIZE, extra + 40, _END, len(packed)
+        memory.raw = struct.pack("6q", *header) + packed
         _checked(driver.cuLaunchKernel(function, blocks, 1, 1, block, 1, 1, 0, stream, 0, extra))

@@ -63,9 +63,8 @@ class Job:
         if isinstance(source, Differences):
             weights, even = [source.shape, *source.weights], len(set(source.weights)) == 1
             self.sources = sources.kernels(source.profile, source.radial, even)
-        self.sizes = sweep.Sizes(
-            *rule.edges, rule.tape, width * isinstance(rule, tensor.TensorRule)
-        )
+        adds = isinstance(rule, tensor.TensorRule)
+        self.sizes = sweep.Sizes._make((*rule.edges, rule.tape, width * adds))
         self.seconds = lifted.cost(rule) * _SECONDS_PER_OPERATION
         self.seconds *= 1 if self.small else SCRATCH_PENALTY
 
