@@ -20,14 +20,14 @@ _STRETCH = 1024  # the longest free run in training
 _MOST_FEATURES = 600
 _MARGIN = 0.1  # how far the fence stands beyond the data, as a share of their range
 _EXACT = 1e-14  # a mean square error that is as good as none
-_SLACK = 2.5  # a member's greatest mean square error, in units of the best
+_SLACK = 4  # a member's greatest mean square error, in units of the best
 
 
 def identify(
     u: np.ndarray, y: np.ndarray, window: int | None, depth: int | None, memory: int | None,
     penalty: float | None,
 ) -> list[Member]:  # fmt: skip
-    """A committee, the best first. Whatever is None is searched for, by descent."""
+    """A committee, the best first. Whatever is None is searched for, around the best so far."""
     n, outputs = y.shape
     windows = [window] if window else [w for w in _WINDOWS if w <= max(n // 30, 3)]
     depths = [depth] if depth else [*_DEPTHS]
@@ -54,9 +54,13 @@ def identify(
     unlimited = np.repeat([[-np.inf], [np.inf]], outputs, axis=1)
     with np.errstate(all="ignore"):
         trials = _with_limits(_Trials(u, y, windows[-1], _SEARCH_ROWS, penalty, unlimited), first)
-        shape = min(first, key=trials.error)
-        while (better := min([shape, *near(shape)], key=trials.error)) != shape:
-            shape = better
+        tried, beam = dict.fromkeys(first), 3 if n < _SEARCH_ROWS / 2 else 1  # short is noisy
+        while True:
+            leaders = sorted(tried, key=trials.error)[:beam]
+            if not (new := [s for leader in leaders for s in near(leader) if s not in tried]):
+                break
+            tried |= dict.fromkeys(new)
+        shape = leaders[0]
         worst = trials.error(shape) * (_SLACK if trials.trained(shape).error > _EXACT else 1)
         good = [s for s in trials.done if s.depth in depths and trials.error(s) <= worst]
         chosen = sorted(good if depth else filter(trials.earns_its_depth, good), key=trials.error)[
@@ -131,22 +135,23 @@ class _Trials:
 
 def _with_limits(trials: _Trials, shapes: list[Shape]) -> _Trials:
     """Saturate each output where its samples pile up, if that improves the free runs."""
-    for side, output, level in _plateaus(trials.y):
+    for side, output, level, sharp in _plateaus(trials.y):
         limited = replace(trials, limits=trials.limits.copy(), done={})
         limited.limits[side, output] = level
         gains = [np.log(trials.error(shape) / limited.error(shape)) for shape in shapes]
-        if np.mean(gains) > 0.1:
+        if np.mean(gains) > (0.04 if sharp else 0.2):
             trials = limited
     return trials
 
 
-def _plateaus(y: np.ndarray) -> Iterator[tuple[int, int, float]]:
-    """The side (0 for the bottom), the output and the level of each pile of extreme samples."""
+def _plateaus(y: np.ndarray) -> Iterator[tuple[int, int, float, bool]]:
+    """Of each pile of extreme samples: side (0 is the bottom), output, level, and sharpness."""
     noise = np.median(np.abs(np.diff(y, 3, axis=0)), axis=0) / 3  # its deviation, if it is white
     bands = np.clip(5 * noise, 0.01 * np.ptp(y, axis=0), 0.08 * np.ptp(y, axis=0))
     for side, sign in (1, 1), (0, -1):
         for output, (column, band) in enumerate(zip(y.T, bands)):
             below = np.quantile(sign * column, 0.998) - sign * column
             top = below <= band
-            if band and top.mean() > 0.01 and 2 * top.sum() > (below <= 2 * band).sum():
-                yield side, output, float(np.median(column[top]))
+            near = (~top & (below <= 2 * band)).sum()
+            if band and top.mean() > 0.01 and top.sum() > near:
+                yield side, output, float(np.median(column[top])), top.sum() > 2 * near
