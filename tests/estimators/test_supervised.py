@@ -65,9 +65,9 @@ def test_many_warped_classes_of_three_cases(rng):
 
 
 def test_one_telling_channel_among_twenty(rng):
-    X, y = smooth_noise(rng, 100, 40, 20), np.arange(100) % 4
+    X, y = smooth_noise(rng, 180, 40, 20), np.arange(180) % 4
     X[..., 7] += 1.5 * smooth_noise(rng, 4, 40, 1)[y, :, 0]
-    assert held_out_score(SignatureClassifier(), X, y, 48) > 0.85
+    assert held_out_score(SignatureClassifier(), X, y, 80) > 0.85
 
 
 def test_a_small_difference_between_nearly_equal_channels(rng):

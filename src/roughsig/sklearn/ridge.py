@@ -20,14 +20,16 @@ _FOLDS = 3
 _MOST_FOR_WEIGHTS = 750
 _PULL = 3.0  # of the log weights towards their prior
 _CHUNK = 512
+_SPARE = 1024  # cases beyond the landmarks that are kept to judge the penalty
 
 
 @dataclass(frozen=True)
 class Ridge:
-    """A fitted model. `held_out` has leave-one-out predictions for the first cases."""
+    """A fitted model. `held_out` has leave-one-out predictions for the `judged` cases."""
 
     weights: dict[str, float]
     alpha: float
+    judged: np.ndarray
     held_out: np.ndarray
     terms: list[tuple[Embedding, np.ndarray]]
     intercept: np.ndarray
@@ -78,16 +80,19 @@ def fit_ridge(
         chunk = paths[start : start + _CHUNK]
         final.add(start, _combined(gains, (view.embed(chunk) @ view.basis for view in views)))
 
+    if not small:  # No view saw the targets of the cases beyond the landmarks either.
+        folds = [np.r_[folds[0], m : len(final.features)]]
     systems = [_System(_combined(weights, t.grams), Y, mass) for t in trials if small]
     alphas = _ALPHAS if alpha is None else np.array([alpha], float)
     residuals = np.hstack([s.residuals(alphas, rows) for s, rows in zip(systems or [final], folds)])
-    count = residuals.shape[1]
-    best = int(((residuals**2).sum(axis=2) @ mass[:count]).argmin())
+    judged = np.concatenate(folds)
+    best = int(((residuals**2).sum(axis=2) @ mass[judged]).argmin())
     dual = final.dual(alphas[best])
     return Ridge(
         {view.name: float(weight) for view, weight in zip(views, weights)},
         float(alphas[best]),
-        targets[:count] - residuals[best],
+        judged,
+        targets[judged] - residuals[best],
         [(view.embed, gain * _times(view.basis, dual)) for gain, view in zip(gains, views)],
         mean + _INTERCEPT * dual.sum(axis=0),
     )
@@ -103,7 +108,7 @@ class _System:
     def __init__(self, gram: np.ndarray, Y: np.ndarray, mass: np.ndarray) -> None:
         values, vectors = np.linalg.eigh(gram + _INTERCEPT)
         values, vectors = values[values > 1e-6], vectors[:, values > 1e-6]
-        self.project, self.features = vectors / np.sqrt(values), vectors * np.sqrt(values)
+        self.project, self.features = vectors / np.sqrt(values), np.empty((0, len(values)))
         self.Y, self.mass = Y, mass
         self.normal, self.right = np.zeros((len(values),) * 2), np.zeros((len(values), Y.shape[1]))
         self.add(0, gram)
@@ -112,12 +117,15 @@ class _System:
         """Take in the cases from `start` on, given their kernel with the landmarks."""
         rows = slice(start, start + len(kernel))
         root = np.sqrt(self.mass[rows, None])
-        features = (kernel + _INTERCEPT) @ self.project * root
+        features = (kernel + _INTERCEPT) @ self.project
+        if start < len(self.project) + _SPARE:
+            self.features = np.vstack([self.features, features])
+        features *= root
         self.normal += features.T @ features
         self.right += features.T @ (self.Y[rows] * root)
 
     def residuals(self, alphas: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Of these landmarks, each left out in turn: (alphas, rows, targets)."""
+        """Of these cases, each left out in turn: (alphas, rows, targets)."""
         spectrum, axes = np.linalg.eigh(self.normal)
         features, inverse = self.features[rows] @ axes, 1 / (spectrum + alphas[:, None])
         fitted = features @ (axes.T @ self.right * inverse[..., None])

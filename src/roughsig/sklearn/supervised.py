@@ -69,7 +69,7 @@ class _Supervised(BaseEstimator):
         views = (lambda _: given) if given else DefaultViews(paths[:rank], len(paths), rng)
         self.model_ = fit_ridge(views, paths, targets[order], mass, self.rank_, self.alpha)
         self.weights_, self.alpha_ = self.model_.weights, self.model_.alpha
-        return order[: len(self.model_.held_out)], mass[: len(self.model_.held_out)]
+        return order[self.model_.judged], mass[self.model_.judged]
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
@@ -110,7 +110,7 @@ _PARAMETERS = """
         weights_: The weight of each kernel, by name.
         alpha_: The penalty used.
         rank_: The rank used, which is the number of distinct cases if the model is exact.
-        loo_score_: The leave-one-out accuracy or R^2; in a large set, of `rank_ / 3` cases.
+        loo_score_: The leave-one-out accuracy or R^2; in a large set, of a sample of the cases.
     """
 
 
