@@ -125,3 +125,11 @@ def test_sums_that_cannot_be_trusted_are_refused():
         rs.SignatureKernel(weights=lambda k: math.factorial(k) ** 2)([0, 1.1], [0, 1.1])
     with pytest.raises(ValueError, match="level 1 has -1"):
         rs.SignatureKernel(weights=[1, -1])
+
+
+def test_a_truncated_kernel_takes_raw_units(rng):
+    paths = reference.brownian(rng, 3, 30, 2, 1e6)
+    steps = np.diff(paths, axis=1)
+    truth = np.array([[sum(reference.level_terms(x, y, 2, 3)) for x in steps] for y in steps])
+    found = rs.SignatureKernel(weights=[1, 1, 1, 1]).gram(paths)
+    assert (abs(found - truth) <= 1e-6 * np.sqrt(np.outer(*[truth.diagonal()] * 2))).all()

@@ -57,7 +57,8 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> np.n
 def widest(*kinds: Any) -> Any:
     """The type of arithmetic on these types: lanes before floats before integers."""
     for family in (Lanes, types.Float):
-        if found := [kind for kind in kinds if isinstance(kind, family)]:
+        found: list[Any] = [kind for kind in kinds if isinstance(kind, family)]
+        if found:
             return max(found, key=lambda kind: getattr(kind, "dtype", kind).bitwidth)
     return types.intp
 

@@ -54,8 +54,9 @@ class Failed(Exception):
 class Planner:
     def __init__(self, problem: Problem, hopeful: bool = True) -> None:
         """Unless `hopeful`, no route is offered that needs every pair checked."""
+        grid.require_moderate(problem)
         self.problem, self.hopeful = problem, hopeful and not problem.pieces.on_device
-        self.tol = problem.tol / (2 if problem.normalize else 1)
+        self.tol = problem.tol / (1 + problem.normalize + problem.endless)
         self.target, self.excess, self.rounds = self.tol, math.inf, 0
         self.amplification = np.ones(len(problem.pieces))
         self.depth, self.explicit = 0, problem.pieces.channels > 1 and not problem.pieces.on_device
@@ -63,7 +64,7 @@ class Planner:
         if problem.weights is not None:
             last = tails.last_level(problem)
             self.depth = min(
-                max(tails.guess(problem) or 24, 4), last, last if problem.apart else 32
+                max(tails.guess(problem) or 24, 12), last, last if problem.apart else 32
             )
 
     def choose(self) -> Choice:
@@ -167,7 +168,7 @@ class Planner:
         if choice.diagonal is not None:
             norms = log_sizes(choice.diagonal)
             if not problem.normalize:  # under weights, k(x, x) may be 0 but for rounding
-                floor = choice.diagonal.peaks[:, None] + math.log2(1e-13 / problem.tol)
+                floor = choice.diagonal.peaks[:, None] + math.log2(1e-11 / problem.tol)
                 norms = np.maximum(norms, np.minimum(floor, 0.0))
             scales = (norms[i] + norms[j]) / 2
 

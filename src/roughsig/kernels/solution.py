@@ -99,6 +99,7 @@ def _nodes(problem: Problem, route: grid.Grid, border: float) -> np.ndarray:
 
 def _to_tolerance(problem: Problem) -> np.ndarray:
     """Refine until two solves agree at every node."""
+    grid.require_moderate(problem)
     ones, target, before = np.ones(len(problem.pieces)), problem.tol, None
     for border in (1.0, 0.7, 0.83, 0.91, 0.62, 0.55):
         route = grid.propose(problem, target, ones, 0).route

@@ -16,12 +16,13 @@ import numpy as np
 from roughsig._engine import memory
 from roughsig._engine.cuda import Device, device_index
 from roughsig.kernels import evaluate
+from roughsig.kernels.call import Call
 from roughsig.kernels.custom import Custom
 from roughsig.kernels.kernel import SignatureKernel
 from roughsig.kernels.lift import Lift, Proposal, Swept
 from roughsig.kernels.planner import Choice, Failed, Planner
 from roughsig.kernels.problem import Gram, Problem
-from roughsig.kernels.request import Call, Request
+from roughsig.kernels.request import Request
 from roughsig.kernels.routes import blocks
 from roughsig.kernels.routes.blocks import Blocks
 from roughsig.kernels.routes.explicit import Explicit, Features

@@ -34,7 +34,7 @@ def _settled_at(problem: Problem, logs: np.ndarray) -> int | None:
     tails = np.logaddexp.accumulate(terms[:, ::-1], axis=1)[:, ::-1]
     # Unnormalised entries may be far smaller than the paths' norms, and are judged beside 1.
     cap = math.inf if problem.normalize else math.log(10 if isinstance(problem.pairs, Gram) else 1)
-    margin = problem.tol / (20 if problem.differentiated else 2.5)
+    margin = problem.tol / (20 if problem.differentiated else 2.5 + 1.5 * problem.normalize)
     settled: Any = (tails <= np.minimum(tails[:, :1], cap) + math.log(margin)).all(axis=0)
     if problem.weights is None or problem.endless:
         settled &= settled[max(len(settled) - 8, 0)]

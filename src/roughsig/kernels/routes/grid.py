@@ -189,10 +189,12 @@ def propose(problem: Problem, target: float, amplification: np.ndarray, depth: i
     """The cheapest order and step whose predicted error is within `target`."""
     pieces, best = problem.pieces, Proposal(math.inf, math.inf, None)
     longest = float(pieces.sizes.max())
-    if not longest <= LONGEST_STEP:
-        _require_moderate(problem)
-    factors = _factors(problem, amplification)
     base = _cell_cost(problem, 2, depth) - _rule(problem, 2, depth).cost
+    if longest > LONGEST_STEP and _is_polynomial(problem):
+        order = min(order for order in TWINS if order >= depth)
+        cost = problem.cells(pieces.totals[0]) * (_rule(problem, order, depth).cost + base)
+        return Proposal(cost, 0.0, Grid(order, longest, depth))
+    factors = _factors(problem, amplification)
     step = min(max(longest, 1e-300), LONGEST_STEP)
     while True:
         sums, rows = _moments(problem, step, amplification)
@@ -211,9 +213,18 @@ def propose(problem: Problem, target: float, amplification: np.ndarray, depth: i
         step *= 0.7
 
 
-def _require_moderate(problem: Problem) -> None:
+def _is_polynomial(problem: Problem) -> bool:
+    """Whether the kernel is truncated so low that some order is exact, with nothing split."""
+    if problem.weights is None or problem.endless or len(problem.weights) > max(TWINS) + 1:
+        return False
+    return bool(problem.pieces.totals[1].max() < min(1e20, 1e100 ** (1 / len(problem.weights))))
+
+
+def require_moderate(problem: Problem) -> None:
     """Refuse a path whose splitting alone would make the grid huge."""
     pieces = problem.pieces
+    if pieces.totals[1].max() <= LONGEST_PATH or _is_polynomial(problem):
+        return
     excess = np.add.reduceat(np.maximum(pieces.sizes - LONGEST_STEP, 0), pieces.offsets[:-1])
     if not (excess <= LONGEST_PATH).all():
         path = int(np.argmin(excess <= LONGEST_PATH))
