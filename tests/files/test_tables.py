@@ -60,6 +60,15 @@ SAVED = {
     "month first": table(date="%m/%d/%y"),
     "dotted dates": table(";", date="%d.%m.%Y %H:%M", number=german),
     "month names": table(date="%d %b %Y"),
+    "weekdays": table(date='"%a, %d %b %Y"', order=-1),
+    "month name first": table(date="%B %d %Y", order=-1),
+    "half days": table(date="%Y-%m-%d %I:%M %p"),
+    "currency": table(number='"${:,.2f}"'.format),
+    "percentages": table(";", number=lambda value: german(value) + " %"),
+    "units in the cells": table(number="{:.2f} kg".format),
+    "aligned by spaces": table(" ", number="{:10.2f}".format),
+    "a header from NumPy": "# pump 7, line 2, north\n# " + table(),
+    "a title as wide as the table": "Pump 7, line 2, north\n" + table(),
     "title": "Pump 7\n\n" + table(),
     "padded title": "Pump 7,,\n,,\n" + table(),
     "export details": "Exported,2024-02-01\nRate,100\n" + table(),
@@ -116,6 +125,11 @@ LONG = "a,b\n" + "0.5,1.5\n" * 3000
         ("a,b\n1.5,inf\n3.5,4\n", r"row 1 .*column 'b': the value is infinite"),
         ('a\n1.5\n""\n2.5\n', r"row 2 .*missing"),
         ("time,a\n0.1,1.5\n,2\n0.3,4\n", r"row 2 .*column 'time': the time is missing"),
+        ("a;b\n1.234;15\n980;25\n", r"'1.234' is ambiguous.*--decimal"),
+        ("d,a\n24-01-10,1.5\n24-01-11,2\n", r"'24-01-10' is ambiguous.*%y-%m-%d"),
+        ("date,a\nFeb-20,1.5\nJan-20,2\n", r"'date' holds neither.*'Feb-20'.*--dates"),
+        ("a,b\n1.5 g,1\n2.5 g,7\n3.5 kg,2\n", r"row 3 .*'3.5 kg' is not a number"),
+        ("a  b\n" + " 0.5  1.5\n" * 500 + "      2.5\n", r"line 502 has 1 of 2 fields"),
         ("", "empty"),
         ("a,b\n", "no rows"),
         (table().encode("utf-16"), "not UTF-8"),
@@ -133,6 +147,54 @@ def test_options_settle_what_is_ambiguous(read):
     assert read("a;b\n1,234;5\n2,500;7\n", decimal=",").paths[0, 0, 0] == 1.234
     assert read("a;b\n1,234;5\n2,500;7\n", decimal=".").paths[0, 0, 0] == 1234
     assert read("a\n1,5\n2,25\n", decimal=",").paths.ravel().tolist() == [1.5, 2.25]
+
+
+def test_thousands_points_beside_decimal_commas(read):
+    assert read("a;b\n1.677;6,5\n980;7\n").paths.tolist() == [[[1677, 6.5], [980, 7]]]
+    assert read("a;b\n1,5;2\n1.250;7\n", decimal=",").paths[0, 1, 0] == 1250
+
+
+def test_dates_of_an_unknown_form_are_given_a_format_or_done_without(read):
+    text = "date,a\nFeb-20,1.5\nJan-20,2\n"
+    assert read(text, dates="%b-%y").paths.ravel().tolist() == [2, 1.5]
+    assert "not read as times" in read(text, columns="a").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "later", "earlier", "seconds"),
+    [
+        ("time", "1:00 PM", "11:59 AM", 3660),
+        ("time", "25:00:00", "23:00:00", 7200),
+        ("time", "10:00.5", "09:59.0", 1.5),
+        ("time", "1 days 00:00:01", "0 days 23:59:59", 2),
+        ("month", "01/2024", "12/2023", 31 * 86400),
+        ("Year,Month,Day,Hour", "2024,3,1,0", "2024,2,28,23", 25 * 3600),
+    ],
+)
+def test_other_spellings_of_time(read, header, later, earlier, seconds):
+    data = read(f"{header},a\n{later},1.5\n{earlier},2.5\n")
+    [elapsed] = np.diff(data.times[0])
+    assert elapsed / (np.timedelta64(1, "s") if elapsed.dtype.kind == "m" else 1) == seconds
+    assert data.paths.ravel().tolist() == [2.5, 1.5]
+
+
+def test_every_id_column_tells_recordings_apart_and_none_is_a_channel(read):
+    rows = [f"{i * 3},7,{i // 6},{i // 3 % 2},{i * i},{i % 5}.25" for i in range(12)]
+    data = read("\n".join(["row_id,site_id,user_id,trial_id,frame,a", *rows]))
+    assert (data.names, data.channels) == (["0 0", "0 1", "1 0", "1 1"], ["a"])
+    assert read("Id,Iq\n0.5,1\n0.25,3\n0.75,2\n").channels == ["Id", "Iq"]
+
+
+def test_letter_case_never_splits_the_label_of_one_path(read):
+    data = read("id,a,label\np,1.5,UP\np,3,up\np,2,up\nq,1,A\nq,5,A\nr,1,a\nr,4,a\n")
+    assert data.targets.tolist() == ["up", "A", "a"]
+    assert data.notes[-1].endswith("kept apart: 'A', 'a'")
+
+
+@pytest.mark.parametrize("header", ["2021,2022,2023", "2024-01-01,2024-01-02,2024-01-03"])
+def test_years_or_dates_may_head_the_columns(read, header):
+    data = read(f"town,{header}\nA,1.5,2,3\nB,4,5,6.5\n", each="row")
+    assert data.paths[..., 0].tolist() == [[1.5, 2, 3], [4, 5, 6.5]]
 
 
 def test_a_row_far_down_settles_dates_and_decimal_marks(read):

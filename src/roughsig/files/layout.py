@@ -7,9 +7,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from roughsig.files.cells import is_missing, is_value
+from roughsig.files.cells import is_date, is_missing, is_value, unit_of
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # A tie goes to the earlier: 1,5;2,5 has two fields.
+_TIME = re.compile(r"(date|time)(time|stamp)?\b.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Layout:
     first_line: int  # The number of lines above the first row of data.
     sample: list[list[str]]
     notes: tuple[str, ...]
+    aligned: bool  # whether runs of spaces set the columns
 
 
 def find_layout(lines: list[str], decimal: str | None) -> Layout:
@@ -27,34 +29,56 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
     if not any(line.strip() for line in lines):
         raise ValueError("the file is empty")
     separator = max(_SEPARATORS, key=lambda sep: _merit(lines, sep, decimal))
-    starts, rows = _split(lines, separator)
+    aligned = separator == " " and _is_aligned(lines)
+    commented = [line.startswith("# ") for line in lines]  # NumPy writes its header so.
+    lines = [line.removeprefix("# ") for line in lines]
+    starts, rows = _split(
+        [" ".join(line.split()) for line in lines] if aligned else lines, separator
+    )
     width = _usual_width(rows)
     late = rows[len(rows) // 2 :]
-    valued = [
-        c for c in range(width) if 2 * sum(is_value(_cell(row, c)) for row in late) > len(late)
-    ] or [c for c in range(width) if any(is_value(_cell(row, c)) for row in late)]
+    units = [unit_of([_cell(row, c) for row in late]) for c in range(width)]
+
+    def has_value(row: list[str], c: int) -> bool:
+        return is_value(_cell(row, c).replace(units[c], "", 1).strip())
+
+    counts = [sum(has_value(row, c) for row in late) for c in range(width)]
+    valued = [c for c in range(width) if 2 * counts[c] > len(late)]
+    valued = valued or [c for c in range(width) if counts[c]]
 
     def values_in(row: list[str]) -> int:
-        return sum(is_value(_cell(row, c)) for c in valued)
+        return sum(has_value(row, c) for c in valued)
 
-    def is_data(row: list[str]) -> bool:
-        if len(row) == 1 and width > 1:
+    def is_data(i: int) -> bool:
+        row = rows[i]
+        if commented[starts[i]] or (len(row) == 1 and width > 1):
             return False
-        cells = [_cell(row, c) for c in valued]
-        return values_in(row) > 0 and all(is_value(cell) or is_missing(cell) for cell in cells)
+        return values_in(row) > 0 and all(
+            has_value(row, c) or is_missing(_cell(row, c)) for c in valued
+        )
 
-    first = next((i for i, row in enumerate(rows) if is_data(row)), None)
+    first = next(filter(is_data, range(len(rows))), None)
     if first is None:
         raise ValueError("found no rows of numbers")
 
-    # The header is the fullest row above the data; a title or a row of units has fewer names.
-    def fullness(i: int) -> tuple[int, int, int]:
+    def likeness(i: int) -> tuple[int, ...]:
+        """The header is the fullest row above the data; a title or a row of units has fewer names.
+
+        Between equals, it is no comment, it names a time, and it has no empty line below it.
+        """
         names = {cell for cell in rows[i] if cell and not is_value(cell)}
-        return len(names), -values_in(rows[i]), i if width == 1 else -i
+        return (
+            min(len(names), width),
+            -values_in(rows[i]),
+            not commented[starts[i]],
+            any(map(_TIME.fullmatch, names)) and width > 1,
+            starts[i] - i,
+            i if width == 1 or commented[starts[i]] else -i,
+        )
 
     above = [i for i in range(first) if len(rows[i]) >= width - 1 and _names_table(rows[i], width)]
-    top = max(above, key=fullness, default=None)
-    if top is None and _counts_columns(rows[first]) and re.search("[.,]", "".join(late[-1])):
+    top = max(above, key=likeness, default=None)
+    if top is None and _counts_columns(rows[first], late[-1]):
         top = first
     if top is None:
         if separator == "," and width == 2 and first and len(rows[first - 1]) == 1:
@@ -62,17 +86,28 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
         header, body = None, first
     else:
         header, body = rows[top], top + 1
-        while body < first and not values_in(rows[body]) and not all(map(is_missing, rows[body])):
+        while body < first and (
+            commented[starts[body]]
+            or not (values_in(rows[body]) or all(map(is_missing, rows[body])))
+        ):
             body += 1
         if separator == "," and width == 2 and len(header) == 1:
             _refuse_decimal_commas(lines, starts[body], rows[body:], decimal)
-        header = _aligned(header, rows[body:], width)
+        header = _with_row_numbers(header, rows[body:], width)
         width = len(header)
     if body == len(rows):
         raise ValueError("there are no rows below the header")
     skipped = [str(starts[i] + 1) for i in range(body) if i != top]
     notes = (f"skipped what stands above the data on line {', '.join(skipped)}",) * bool(skipped)
-    return Layout(separator, width, header, starts[body], rows[body:], notes)
+    return Layout(separator, width, header, starts[body], rows[body:], notes, aligned)
+
+
+def _is_aligned(lines: list[str]) -> bool:
+    """Whether spaces pad the columns. Otherwise two in a row stand around an empty cell."""
+    late = [line for line in lines[len(lines) // 2 :] if line.strip()]
+    padded = any(line.startswith(" ") or "  " in line for line in late)
+    even = len({len(line.split()) for line in late}) == 1
+    return padded and even and not any('"' in line for line in late)
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[int], list[list[str]]]:
@@ -97,7 +132,7 @@ def _merit(lines: list[str], separator: str, decimal: str | None) -> int:
         return -1
     if separator == " " and rows and any(cell.endswith((",", ";")) for cell in rows[-1]):
         return -1
-    return sum(is_value(cell) for row in rows for cell in row[:50])
+    return sum(is_value(cell) or bool(unit_of([cell])) for row in rows for cell in row[:50] if cell)
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -115,13 +150,17 @@ def _names_table(row: list[str], width: int) -> bool:
     return sum(map(bool, row)) >= max(1, min(2, width - 1))
 
 
-def _counts_columns(row: list[str]) -> bool:
-    """Whether this is the header that pandas gives to columns without names."""
-    cells = row[1:] if row[0] == "" else row
-    return cells == [str(c) for c in range(len(cells))]
+def _counts_columns(row: list[str], last: list[str]) -> bool:
+    """Whether values head the columns: pandas's numbers from 0, or years or dates beside a name."""
+    cells = row if is_value(row[0]) else row[1:]
+    if len(cells) > 1 and all(map(is_date, cells)):
+        return not any(map(is_date, last[1:]))
+    start = int(cells[0]) if cells[0].isdecimal() and cells != row and len(cells) > 2 else 0
+    counted = cells == [str(start + c) for c in range(len(cells))]
+    return counted and bool(re.search("[.,]", "".join(last)))
 
 
-def _aligned(header: list[str], rows: list[list[str]], width: int) -> list[str]:
+def _with_row_numbers(header: list[str], rows: list[list[str]], width: int) -> list[str]:
     """R leaves out the name above its row numbers."""
     counted = all(
         len(row) == width and row[-1] and row[0] == str(i) for i, row in enumerate(rows, 1)

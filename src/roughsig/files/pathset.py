@@ -109,17 +109,21 @@ def listed(names: Sequence[str], limit: int = 12) -> str:
     return ", ".join(map(repr, names[:limit])) + more
 
 
+def respelt(word: str, known: Sequence[str]) -> str:
+    """The known word that differs from this one in letter case alone, if there is just one."""
+    if word in known:
+        return word
+    alike = [other for other in known if other.casefold() == word.casefold()]
+    return alike[0] if len(alike) == 1 else word
+
+
 def find(column: str | int, names: Sequence[str]) -> int:
     """The position of a column given by position or by name, in any case if that is unique."""
     if isinstance(column, int | np.integer):
         if -len(names) <= column < len(names):
             return int(column) % len(names)
-    elif column in names:
-        return names.index(column)
-    else:
-        alike = [i for i, name in enumerate(names) if name.casefold() == column.casefold()]
-        if len(alike) == 1:
-            return alike[0]
+    elif (name := respelt(column, names)) in names:
+        return names.index(name)
     raise NoSuchColumn(f"there is no column {column!r}; the columns are {listed(names)}")
 
 

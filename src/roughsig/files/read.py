@@ -7,14 +7,15 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from roughsig.files.arrays import read_arrays
 from roughsig.files.gaps import MISSING, complete, without_gaps
-from roughsig.files.pathset import NoSuchColumn, PathSet
+from roughsig.files.pathset import NoSuchColumn, PathSet, listed
 from roughsig.files.text import unpacked_name
 from roughsig.files.ts import read_ts
 from roughsig.files.windows import windows_of
@@ -101,7 +102,7 @@ def read_paths(
             with open_table(file, decimal=decimal, dates=dates) as table:
                 plain = unpacked_name(file)
                 data, locate = paths_of(table, plain, columns, time, id, target, each)
-        data = without_gaps(data, locate, missing)
+        data = without_gaps(data.noting(*_near_twins(data)), locate, missing)
         if window is not None:
             data = windows_of(data, int(window), int(step or window))
         return complete(data) if missing == "skip" else data
@@ -114,3 +115,15 @@ def read_paths(
         if getattr(error, "errno", None):
             raise
         raise ValueError(f"{file}: the file is damaged or cut short ({error})") from None
+
+
+def _near_twins(data: PathSet) -> Iterator[str]:
+    """Notes on names and labels such as 'a' and 'A', which may be two things or one."""
+    targets = (
+        [] if data.targets is None else data.targets if data.targets_by_point else [data.targets]
+    )
+    labels = {str(word) for part in targets if part.dtype.kind == "U" for word in np.unique(part)}
+    for what, words in ("ids", set(data.names)), ("labels", labels):
+        folded = Counter(map(str.casefold, words))
+        if twins := sorted(word for word in words if folded[word.casefold()] > 1):
+            yield f"{what} that differ only in letter case are kept apart: {listed(twins)}"

@@ -31,15 +31,13 @@ def paths_of(
     def place(row: int, c: int) -> str:
         return f"{table.place(int(rows[row]))}, column {table.columns[c].name!r}"
 
-    ids = None if roles.id is None else values[roles.id]
-    groups: list[Any] = [] if each == "row" else [slice(None)]
-    if roles.id is not None and ids is not None and groups:
-        if id is None and len(set(ids)) > len(ids) / 2:  # Such a column numbers rows, not paths.
-            roles.id = ids = None
-        elif (ids == "").any():
-            raise ValueError(f"{place(int((ids == '').argmax()), roles.id)}: the id is missing")
-        else:
-            groups = _groups(ids)
+    if id is None:
+        roles.ids = roles.ids[:1] if each == "row" else _telling_apart(roles.ids, values)
+    for c in roles.ids if each != "row" else ():
+        if (absent := values[c] == "").any():
+            raise ValueError(f"{place(int(absent.argmax()), c)}: the id is missing")
+    keys = [values[c] for c in roles.ids]
+    groups: list[Any] = [] if each == "row" else _groups(keys) if keys else [slice(None)]
     roles.settle(table, values, groups)
     channels, clocks, notes = roles.channels, roles.clocks, table.notes
     titles = [table.columns[c].name for c in channels]
@@ -48,14 +46,12 @@ def paths_of(
 
     if each == "row":
         cases = stacked([row[: _span(row).stop, None] for row in points])
-        names = numbered(len(points)) if ids is None else list(ids)
+        names = list(keys[0]) if keys else numbered(len(points))
         data = PathSet(cases, ["x1"], names, targets=targets, notes=(*notes, "one path a row"))
         return data, lambda i, j, c: place(i, channels[j])
 
-    times = values[clocks[0]] if clocks else None
+    times = roles.times(values)
     if times is not None:
-        if len(clocks) == 2:
-            times = times + (values[clocks[1]] * 1e6).round().astype("timedelta64[us]")
         groups = _in_time_order(times, groups, notes, lambda row: table.place(int(rows[row])))
 
     if each == "column":
@@ -68,7 +64,7 @@ def paths_of(
         notes.append("one path a column")
     else:
         paths = [points[group] for group in groups]
-        names = [name.stem] if ids is None else [ids[group[0]] for group in groups]
+        names = [" ".join(key[group[0]] for key in keys) or name.stem for group in groups]
         where = [channels + clocks] * len(groups)
     data = PathSet(
         stacked(paths),
@@ -81,10 +77,18 @@ def paths_of(
     return data, lambda i, j, c: place(np.arange(len(rows))[groups[i]][j], where[i][c])
 
 
-def _groups(ids: np.ndarray) -> list[Any]:
+def _telling_apart(candidates: list[int], values: dict[int, np.ndarray]) -> list[int]:
+    """Of the columns named like ids, those that neither number the rows nor stay the same."""
+    sizes = {c: len(set(values[c])) for c in candidates if values[c].any()}
+    repeating = [c for c, size in sizes.items() if size <= len(values[c]) / 2]
+    return [c for c in repeating if sizes[c] > 1] or repeating[:1]
+
+
+def _groups(keys: list[np.ndarray]) -> list[Any]:
     """The rows of each id, in order of first appearance."""
-    codes: dict[str, int] = {}
-    numbers = np.fromiter((codes.setdefault(key, len(codes)) for key in ids), int, len(ids))
+    codes: dict[Any, int] = {}
+    ids = keys[0] if len(keys) == 1 else zip(*keys)
+    numbers = np.fromiter((codes.setdefault(key, len(codes)) for key in ids), int, len(keys[0]))
     return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
 
 
@@ -122,10 +126,16 @@ def _targets(cells: np.ndarray) -> np.ndarray:
 
 
 def _by_path(parts: list[np.ndarray]) -> Any:
-    """One target for each path if none changes along it."""
-    if all(len(np.unique(part)) == 1 for part in parts):
-        return np.array([part[0] for part in parts])
-    return parts
+    """One target for each path if none changes along it, other than in letter case."""
+    targets = []
+    for part in parts:
+        spellings, counts = np.unique(part, return_counts=True)
+        if len(spellings) > 1 and (
+            part.dtype.kind != "U" or len(set(map(str.casefold, spellings))) > 1
+        ):
+            return parts
+        targets.append(spellings[counts.argmax()])
+    return np.array(targets)
 
 
 def _span(values: np.ndarray) -> slice:

@@ -8,7 +8,7 @@ import itertools
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from roughsig.files.cells import Kind, kind_of, quoted, readings
-from roughsig.files.layout import find_layout
+from roughsig.files.cells import Kind, kind_of, may_group_by_points, quoted, readings
+from roughsig.files.layout import Layout, find_layout
 from roughsig.files.text import open_text
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 400, 2_000_000
@@ -50,6 +50,7 @@ class Table:
     decimals: tuple[str, ...] = (".",)
     dates: str | None = None
     has_header: bool = True
+    semicolons: bool = False  # Tables that have them often group thousands by points.
     empty: str = "false"  # SQL: whether a row has nothing in it.
     overflow: str = "false"  # SQL: whether a row has too many fields.
 
@@ -60,9 +61,10 @@ class Table:
         numbers = [c for c in ways if wanted[c] == "number" and "." in ways[c]]
         cast = "try_cast(coalesce({}, 'nan') AS DOUBLE)"
         plain = ways | {c: {".": cast.format(self.columns[c].sql)} for c in numbers}
-        commas = any("," in cell for c in numbers for cell in self.columns[c].sample[:20])
-        empty, overflow, read = self._query(ways if commas else plain)
-        if not commas and any(np.ma.is_masked(read[c]["."]) for c in numbers):
+        cells = [cell for c in numbers for cell in self.columns[c].sample]
+        doubtful = "," in "".join(cells) or (self.semicolons and may_group_by_points(cells))
+        empty, overflow, read = self._query(ways if doubtful else plain)
+        if not doubtful and any(np.ma.is_masked(read[c]["."]) for c in numbers):
             empty, overflow, read = self._query(ways)
         if overflow.any():
             raise ValueError(_too_many(self.place(int(overflow.argmax())), len(self.columns)))
@@ -209,8 +211,11 @@ def _delimited(
         head = stream.readlines(_SAMPLE_CHARACTERS)
         layout = find_layout(head[:_SAMPLE_LINES], decimal)
         copy.write("\n" * layout.first_line)
-        copy.writelines(head[layout.first_line :])
-        shutil.copyfileobj(stream, copy, 1 << 20)
+        if layout.aligned:
+            copy.writelines(_unpadded(itertools.chain(head, stream), layout))
+        else:
+            copy.writelines(head[layout.first_line :])
+            shutil.copyfileobj(stream, copy, 1 << 20)
 
     def place(row: int) -> str:
         with open_text(file) as stream:
@@ -247,9 +252,21 @@ def _delimited(
         list(layout.notes),
         decimals=(decimal,) if decimal else (".", ",")[: 1 + commas],
         has_header=layout.header is not None,
+        semicolons=layout.separator == ";",
         empty=f"CASE WHEN c0 >= '!' THEN false ELSE trim(concat({cells})) = '' END",
         overflow=f"CASE WHEN c{width} IS NULL THEN false ELSE trim(c{width}) <> '' END",
     )
+
+
+def _unpadded(lines: Iterable[str], layout: Layout) -> Iterator[str]:
+    for n, line in itertools.islice(enumerate(lines, 1), layout.first_line, None):
+        cells = line.split()
+        if 0 < len(cells) < layout.width:
+            raise ValueError(
+                f"line {n} has {len(cells)} of {layout.width} fields, and spaces do not show "
+                "which is missing; write NaN there, or save the table as CSV"
+            )
+        yield " ".join(cells) + "\n"
 
 
 def _has_quotes(file: Path, separator: str) -> bool:

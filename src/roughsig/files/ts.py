@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from roughsig.files.pathset import Locate, PathSet, count, label_array, numbered, stacked
+from roughsig.files.pathset import Locate, PathSet, count, label_array, numbered, respelt, stacked
 from roughsig.files.text import open_text
 
 _PAIR = re.compile(r"\(([^(),]*),([^(),]*)\)")
@@ -31,7 +31,7 @@ def read_ts(file: Path) -> tuple[PathSet, Locate]:
             if tag.lower() == "@data":
                 break
         on = {tag for tag, words in tags.items() if words and words[0].lower() == "true"}
-        classes = {word.casefold() for word in tags.get("@classlabel", [])[1:]}
+        classes = tags.get("@classlabel", [])[1:]
         for n, line in lines:
             try:
                 fields = _OUTER_COLON.split(line) if "@timestamps" in on else line.split(":")
@@ -64,14 +64,14 @@ def read_ts(file: Path) -> tuple[PathSet, Locate]:
     return data, lambda i, j, c: f"line {places[i]} (case {i + 1}), point {j + 1}, channel {c + 1}"
 
 
-def _target(fields: list[str], classes: set[str], *, numeric: bool) -> str:
+def _target(fields: list[str], classes: list[str], *, numeric: bool) -> str:
     """Take the target off the end of a case."""
     target = fields.pop().strip()
     if not fields or not target or "," in target:
         raise ValueError("the header announces a target, but this case does not end in one")
     if numeric:
         float(target)
-    elif classes and target.casefold() not in classes:
+    elif classes and (target := respelt(target, classes)) not in classes:
         raise ValueError(f"the class {target!r} is not among those of @classLabel")
     return target
 
