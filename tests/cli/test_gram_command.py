@@ -100,6 +100,8 @@ def test_a_store_is_resumed_and_never_taken_over(roughsig, paths):
         ("walk.csv three.csv", 1, "no column 'c'"),
         ("paths.npy three.csv", 1, "paths.npy has 2 channels"),
         ("paths.npy --degree 0 --block 2", 2, "--degree: expected a positive whole number"),
+        ("paths.npy --window 1", 1, "paths of one point all look alike"),
+        ("paths.npy --each column", 1, "holds whole paths"),
         ("paths.npy --degree 2", 1, "--degree and --block go together"),
         ("paths.npy --degree 40 --block 4 --raw", 1, "lower the degree"),
         ("paths.npy --degree 2 --block 2 --static rbf", 1, "needs the linear kernel"),

@@ -56,6 +56,20 @@ def test_rolling_features_never_look_ahead(roughsig, table, rng, options):
     assert "looks ahead" in roughsig("features late.csv --window 5 --missing interpolate", 1)
 
 
+def test_targets_of_an_archive_become_plain_columns(roughsig):
+    np.savez("words.npz", X=np.ones((2, 3, 2)), y=np.array([[b"up"], [b"=down"]]))
+    np.savez("pairs.npz", X=np.ones((2, 3, 2)), y=[[1, 2], [3, 4]])
+    assert [row["target"] for row in rows_of(roughsig("features words.npz"))] == ["up", "'=down"]
+    assert roughsig.json("features pairs.npz")["target 2"] == [2, 4]
+    assert "one label a path" in roughsig("classify pairs.npz pairs.npz", 1)
+
+
+def test_compare_says_when_it_cannot_find_a_difference(roughsig, rng):
+    np.save("few.npy", rng.normal(size=(3, 5, 2)))
+    assert "too few" in roughsig.json("compare few.npy few.npy")["warnings"][0]
+    assert "fewer than 19" in roughsig("compare few.npy few.npy --permutations 9", 1)
+
+
 def circles(table, name, rng, cases, labelled=True):
     turn = np.resize([1, -1], cases)
     angles = turn[:, None] * np.linspace(0, 5, 12) + rng.uniform(0, 6, (cases, 1))
@@ -74,6 +88,8 @@ def test_classify(roughsig, table, rng):
     assert Path("c.csv").read_text() == "true \\ predicted,left,right\nleft,3,0\nright,0,3\n"
     assert all(float(r[f"p({r['true']})"]) > 0.5 for r in rows_of(Path("p.csv").read_text()))
     assert roughsig.json(line.format("new.csv"))["predictions"] == ["left", "right", "left"]
+    Path("caps.csv").write_text(Path("test.csv").read_text().upper())
+    assert roughsig.json(line.format("caps.csv"))["accuracy"] == 1
     assert "has no labels" in roughsig("classify new.csv test.csv --id trial", 1)
 
 
@@ -97,4 +113,4 @@ def test_anomalies_come_first_and_choices_come_from_the_reference(roughsig, tabl
     events = roughsig(line.format("new.csv") + " --top 3").partition("score\n")[2].split()
     starts = sorted(map(float, events[1::4]))
     assert events[::4] == ["1", "2", "3"]
-    assert np.diff(starts).min() >= 10
+    assert np.diff(starts).min() >= 20

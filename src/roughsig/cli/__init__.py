@@ -9,6 +9,7 @@ import contextlib
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import roughsig as rs
@@ -36,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     report = Report(as_json=args.json)
     try:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings())
+            warnings.showwarning = _show_warning
             stack.enter_context(rs.threads(args.threads))
             if args.threads:
                 from threadpoolctl import threadpool_limits
@@ -56,6 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         _release_output()
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"roughsig: warning: {message}", file=sys.stderr)
 
 
 def _release_output() -> None:

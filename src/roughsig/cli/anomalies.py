@@ -2,7 +2,8 @@
 
 The score is the distance from a window to its nearest windows of REFERENCE, from which every
 choice comes; without REFERENCE, FILE is its own. The printed ranking leaves out windows that
-overlap a higher one, so each line is another event. --output and --json hold every window.
+come within a window's length of a higher one, so each line is another event. --output and --json
+hold every window.
 """
 
 from __future__ import annotations
@@ -84,12 +85,12 @@ def run(args: argparse.Namespace, report: Report) -> None:
 
 
 def _apart(data: PathSet, order: np.ndarray, most: int) -> list[int]:
-    """The first places in `order` whose windows overlap none taken before."""
+    """The first places in `order` whose windows lie a window apart from those taken before."""
     if data.starts is None:
         return list(range(min(most, len(order))))
     origin, first = data.starts[order].T
     free, places = origin >= 0, list[int]()
     while len(places) < most and free.any():
         places.append(place := int(free.argmax()))
-        free &= (origin != origin[place]) | (abs(first - first[place]) >= len(data.paths[0]))
+        free &= (origin != origin[place]) | (abs(first - first[place]) >= 2 * len(data.paths[0]))
     return places

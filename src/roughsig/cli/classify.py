@@ -43,6 +43,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, report: Report) -> None:
     import numpy as np
 
+    from roughsig.files.pathset import respelt
     from roughsig.files.write import write_table
     from roughsig.sklearn import SignatureClassifier
 
@@ -56,8 +57,10 @@ def run(args: argparse.Namespace, report: Report) -> None:
         raise ValueError(f"{args.train} has no labels; name their column with --target")
     if truth is None and (args.confusion or args.plot):
         raise ValueError(f"{args.test} has no labels, so there is no confusion matrix")
-    if truth is not None and truth.dtype.kind != known.dtype.kind:
-        known, truth = known.astype(str), truth.astype(str)
+    if truth is not None and {truth.dtype.kind, known.dtype.kind} != {"i"}:
+        known = known.astype(str)
+        classes = np.unique(known).tolist()
+        truth = np.array([respelt(word, classes) for word in truth.astype(str).tolist()])
 
     start = time.perf_counter()
     model = SignatureClassifier(random_state=args.seed).fit(train.paths, known)
@@ -103,6 +106,8 @@ def _labels(data: PathSet, file: Path) -> np.ndarray | None:
         labels = np.array([values[counts.argmax()] for values, counts in tallies])
     if labels is None:
         return None
+    if labels.ndim > 1:
+        raise ValueError(f"{file}: expected one label a path, not targets of shape {labels.shape}")
     absent = np.isnan(labels) if labels.dtype.kind == "f" else labels.astype(str) == ""
     if absent.all():
         return None
@@ -110,7 +115,7 @@ def _labels(data: PathSet, file: Path) -> np.ndarray | None:
         raise ValueError(f"{file}: path {data.names[absent.argmax()]} has no label")
     if labels.dtype.kind == "f" and (labels % 1).any():
         raise ValueError(f"{file}: the targets are not classes; use SignatureRegressor in Python")
-    return labels.astype(int) if labels.dtype.kind == "f" else labels
+    return labels.astype(int) if labels.dtype.kind in "fu" else labels
 
 
 def _confusion(

@@ -8,6 +8,7 @@ windows change sides together. The p-value holds if the recordings forget their 
 from __future__ import annotations
 
 import argparse
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,8 @@ def run(args: argparse.Namespace, report: Report) -> None:
     from roughsig.stats.dependence import memory
 
     options.check_files(args, [args.first, args.second])
+    if args.permutations < 19:
+        raise ValueError("with fewer than 19 --permutations, no p-value reaches the 5% level")
     if args.window == 1:
         raise ValueError("a window needs at least 2 points")
     if args.window and args.step and args.step < args.window:
@@ -73,10 +76,13 @@ def run(args: argparse.Namespace, report: Report) -> None:
         report.fields["memory"] = remembered
         if remembered > max(2, together / 3):
             warning = f"the recordings remember for about {remembered:.0f} windows, which is long"
-            report.say("Warning", f"{warning}\nfor runs of {together}: p may be too small")
+            report.warn(f"{warning}\nfor runs of {together}: p may be too small")
     if together > 1:
         runs = f"{len(X) // together} and {len(Y) // together} runs"
         report.say("Permute", f"{runs} of about {together} consecutive windows")
+    left, right = len(X) // together, len(Y) // together
+    if math.comb(left + right, min(left, right, 20)) < 20 * (1 + (left == right)):
+        report.warn(f"{left} against {right} are too few to show any difference at 5%")
     result = rs.two_sample_test(X, Y, None, args.permutations, args.seed, run=together)
     chose = {"bandwidth": result.choice.bandwidth, "scale": result.choice.scale}
     words = "standardised channels, their variation and time; rbf kernel of bandwidth {bandwidth:g}"

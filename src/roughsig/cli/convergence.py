@@ -8,7 +8,8 @@ exactly, whose error falls like blocks^(-degree/2). The truth is the kernel of t
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 import roughsig as rs
 from roughsig.cli import options
@@ -21,6 +22,13 @@ roughsig convergence --pairs 20 --steps 256 --channels 3 --output errors.csv
 """
 
 _TOL = 1e-9
+
+
+class _Curve(NamedTuple):
+    method: str
+    degree: int
+    errors: list[float]
+    rate: float
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,33 +69,35 @@ def run(args: argparse.Namespace, report: Report) -> None:
             kernels = [rs.SignatureKernel(tol=_TOL, solver=solver(degree, size)) for size in sizes]
             errors = [float(np.abs(kernel(x, y) - truth).mean()) for kernel in kernels]
             rate = -np.polyfit(np.log(blocks), np.log(errors), 1)[0]
-            curves.append({"method": method, "degree": degree, "errors": errors, "rate": rate})
+            curves.append(_Curve(method, degree, errors, rate))
 
     report.say(
         "Error",
         f"mean over {args.pairs} pairs of Brownian paths, {args.steps:,} steps in "
         f"{args.channels} channels, by number of blocks\nthe fitted rate r is that of blocks^(-r)",
         blocks=blocks,
-        curves=curves,
+        curves=[curve._asdict() for curve in curves],
     )
     header = ["method", "degree", *map(str, blocks), "rate"]
-    rows: list[Any] = [(c["method"], c["degree"], c["errors"], c["rate"]) for c in curves]
     report.table(
-        header, ([m, str(d), *(f"{e:.1e}" for e in es), f"{r:.2f}"] for m, d, es, r in rows)
+        header, ([m, str(d), *(f"{e:.1e}" for e in es), f"{r:.2f}"] for m, d, es, r in curves)
     )
     if args.output is not None:
-        write_table(args.output, header, ([m, d, *es, r] for m, d, es, r in rows))
+        write_table(args.output, header, ([m, d, *es, r] for m, d, es, r in curves))
         report.wrote(args.output)
     if args.plot is not None:
-        with options.picture(args.plot, 10, 4.6) as figure:
-            axes = dict(zip(("Algorithm 1", "Theorem 3"), figure.subplots(1, 2, sharey=True)))
-            for method, degree, errors, rate in rows:
-                label = f"degree {degree}, rate {rate:.2f}"
-                axes[method].loglog(blocks, errors, "o-", label=label)
-            for ax, title in zip(axes.values(), ("Algorithm 1", "Theorem 3, solved exactly")):
-                ax.set(title=title, xlabel="blocks", xticks=blocks, xticklabels=blocks)
-                ax.minorticks_off()
-                ax.grid(alpha=0.3)
-                ax.legend(loc="lower left")
-            axes["Algorithm 1"].set_ylabel("mean absolute error")
+        _draw(args.plot, blocks, curves)
         report.wrote(args.plot)
+
+
+def _draw(file: Path, blocks: list[int], curves: list[_Curve]) -> None:
+    with options.picture(file, 10, 4.6) as figure:
+        axes = dict(zip(("Algorithm 1", "Theorem 3"), figure.subplots(1, 2, sharey=True)))
+        for method, degree, errors, rate in curves:
+            axes[method].loglog(blocks, errors, "o-", label=f"degree {degree}, rate {rate:.2f}")
+        for ax, title in zip(axes.values(), ("Algorithm 1", "Theorem 3, solved exactly")):
+            ax.set(title=title, xlabel="blocks", xticks=blocks, xticklabels=blocks)
+            ax.minorticks_off()
+            ax.grid(alpha=0.3)
+            ax.legend(loc="lower left")
+        axes["Algorithm 1"].set_ylabel("mean absolute error")

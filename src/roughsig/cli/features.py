@@ -104,7 +104,13 @@ def run(args: argparse.Namespace, report: Report) -> None:
 
 def _targets(data: PathSet) -> dict[str, list[Any]]:
     """A target that changes along a path is taken at its last point."""
+    import numpy as np
+
+    from roughsig.files.pathset import numbered
+
     if data.targets is None:
         return {}
     targets = [row[-1] for row in data.targets] if data.targets_by_point else data.targets
-    return {"target": [None if target != target else target.tolist() for target in targets]}
+    columns = np.reshape(targets, (len(data), -1)).T.tolist()
+    names = numbered(len(columns), "target ") if len(columns) > 1 else ["target"]
+    return {n: [v if v == v else None for v in column] for n, column in zip(names, columns)}

@@ -83,6 +83,11 @@ def run(args: argparse.Namespace, report: Report) -> None:
         report.read(args.other, columns)
     elif len(rows) == 1:
         report.say("Note", "there is one path; make more with --window, --id or --each")
+    if max(map(len, columns.paths)) == 1:
+        raise ValueError(
+            "paths of one point all look alike; a --window needs at least 2 points, and an "
+            "array must be (paths, length, channels)"
+        )
     _require_room(args, rows, columns)
 
     choice = _choose(args, columns)
@@ -140,7 +145,7 @@ def _deliver(
     elif report.as_json:
         report.fields.update(rows=rows.names, columns=columns.names, matrix=matrix)
     elif args.plot is None and max(matrix.shape) <= _MOST_PRINTED:
-        form = ".6g" if args.raw else ".4f"
+        form = ".6g" if args.raw else "z.4f"
         cells = ([name, *(format(k, form) for k in row)] for name, row in zip(rows.names, matrix))
         report.table(["", *columns.names], cells)
     elif args.plot is None:
@@ -179,13 +184,19 @@ def _tell(choice: Choice, args: argparse.Namespace, report: Report) -> None:
     if choice.has_bandwidth:
         settings["bandwidth"] = choice.bandwidth
     settings |= {"scale": choice.scale, "add-time": choice.time}
+    ending = f", cut after level {args.depth}" * bool(args.depth) + f", to within {args.tol:g}"
+    if args.degree:
+        ending += f" of the kernel of blocks of {args.block} segments at degree {args.degree}"
     if choice.units is None:
-        report.say("Kernel", f"{choice.static}, literal, to within {args.tol:g}", chose={})
+        scaled = f" at scale {choice.scale:g}" * bool(args.scale) + ", with time" * bool(
+            choice.time
+        )
+        report.say("Kernel", f"{choice.static}, literal{scaled}{ending}", chose={})
         return
     settings["spread"] = ",".join(map(str, choice.units.spread))
     repeat = " ".join(f"--{name} {value}" for name, value in settings.items())
     words = f"standardised channels{' and time' * bool(choice.time)}, {choice.static} kernel"
-    words += f" at scale {choice.scale:g}, normalised, to within {args.tol:g}"
+    words += f" at scale {choice.scale:g}, normalised{ending}"
     settings["spread"] = choice.units.spread
     report.say("Chose", f"{words}\nrepeat with: {repeat}", chose=settings, repeat=repeat)
 
@@ -231,15 +242,13 @@ def _draw(args: argparse.Namespace, matrix: Any, rows: PathSet, columns: PathSet
             figure.suptitle(plots.literal(title))
         return
 
-    def labels(data: PathSet) -> Any:
-        classes = not data.targets_by_point and data.targets is not None
-        return data.targets if classes and data.targets.dtype.kind != "f" else None
-
+    # The columns of a square matrix would borrow the rows' labels.
+    borrowed = len(rows) == len(columns) and not columns.has_classes
     with options.picture(args.plot, 7.5, 6.5) as figure:
         ax = plots.plot_gram(
             matrix,
-            labels(rows),
-            column_labels=labels(columns),
+            rows.targets if rows.has_classes and not borrowed else None,
+            column_labels=columns.targets if columns.has_classes else None,
             names=(rows.names, columns.names),
             ax=figure.subplots(),
         )

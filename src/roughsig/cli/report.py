@@ -35,6 +35,11 @@ class Report:
             {"file": file, "paths": len(data), "channels": data.channels, "notes": data.notes}
         )
 
+    def warn(self, text: str) -> None:
+        self.say(
+            "Warning", text, warnings=[*self.fields.get("warnings", []), text.replace("\n", " ")]
+        )
+
     def wrote(self, file: Path) -> None:
         self.say("Wrote", str(file), wrote=[*self.fields.get("wrote", []), file])
 
@@ -63,11 +68,10 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def moments(times: Any) -> list[Any]:
+def _moments(times: Any) -> list[Any]:
     """Times for a table: numbers as they are, dates as text with no more digits than they need."""
     import numpy as np
 
-    times = np.asarray(times)
     if times.dtype.kind != "M":
         return times.tolist()
     units: Any = (u for u in ("D", "s", "ms") if (times.astype(f"M8[{u}]") == times).all())
@@ -85,4 +89,5 @@ def spans(data: PathSet) -> dict[str, list[Any]]:
             "start": (first + 1).tolist(),
             "end": (first + len(data.paths[0])).tolist(),
         }
-    return columns | {"start": moments(data.times[:, 0]), "end": moments(data.times[:, -1])}
+    ends = _moments(data.times[:, [0, -1]].ravel())
+    return columns | {"start": ends[::2], "end": ends[1::2]}

@@ -20,15 +20,20 @@ def read_arrays(
 ) -> tuple[PathSet, Locate]:
     """An array of paths, or an archive with one such array or with one array for each path."""
     with file.open("rb") as stream:
-        if zipfile.is_zipfile(stream):
-            stream.seek(0)
-            with np.load(stream, allow_pickle=False) as archive:
-                data = _from_archive(dict(archive), time, target, each)
-        else:
-            stream.seek(0)
-            data = _from_array(np.lib.format.read_array(stream, allow_pickle=False), each)
-            if time is not None or target is not None:
-                raise ValueError("an NPY file has no times or targets; an NPZ file can have both")
+        zipped = zipfile.is_zipfile(stream)
+        stream.seek(0)
+        try:
+            arrays = dict(np.load(stream)) if zipped else {"x": np.lib.format.read_array(stream)}
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise ValueError(
+                "Object arrays are pickles, which are not safe to load; save paths of unequal "
+                "lengths with np.savez(file, *paths), and labels as labels.astype(str)"
+            ) from None
+    if not zipped and (time, target) != (None, None):
+        raise ValueError("an NPY file has no times or targets; an NPZ file can have both")
+    data = _from_archive(arrays, time, target, each)
     return data, lambda i, j, c: f"path {data.names[i]}, point {j + 1}, channel {c + 1}"
 
 
@@ -38,6 +43,8 @@ def _from_array(array: np.ndarray, each: str | None) -> PathSet:
     if not 1 <= array.ndim <= 3 or array.size == 0:
         raise ValueError(f"expected an array (paths, length, channels), not {array.shape}")
     paths = array.astype(np.float32 if array.dtype.str[1:] == "f4" else float, copy=False)
+    if paths.ndim == 3 and each not in (None, "row"):
+        raise ValueError(f"an array {array.shape} holds whole paths; leave out each (--each)")
     if paths.ndim == 1:
         paths = paths[None, :, None]
     elif paths.ndim == 2:
@@ -61,6 +68,11 @@ def _from_archive(
         raise ValueError("the archive holds no arrays")
     targets = take(target, _TARGETS if len(arrays) > 1 else ())
     times = take(time, _TIMES if len(arrays) > 1 else ())
+    if targets is not None:
+        targets = np.strings.decode(targets) if targets.dtype.kind == "S" else targets
+        targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
+    if times is not None and times.dtype.kind not in "fiuM":
+        raise ValueError(f"times must be numbers or datetime64, not {times.dtype}")
     main = take(None, _PATHS)
     if main is None and len(arrays) == 1:
         _, main = arrays.popitem()

@@ -112,7 +112,7 @@ def _either(usual: str, rare: str) -> str:
 
 
 def _number(cell: str, mark: str, gap: str, *, whole: bool) -> str:
-    """A number with this decimal mark. Thousands may be grouped, but 1.234 is 1234 only if `whole`."""
+    """A number with this decimal mark and any grouped thousands. 1.234 is 1234 only if `whole`."""
     if mark == ".":
         plain = f"try_cast({cell} AS DOUBLE)"
         pattern = r"-?([1-9]\d{0,2}([, ]\d{3})+|\d+)(\.\d*)?"

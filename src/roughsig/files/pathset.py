@@ -61,6 +61,12 @@ class PathSet:
         """Whether `targets` holds a value for every point, not one for every path."""
         return isinstance(self.targets, list)
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether each path has one target, and that is a word, a Boolean or an integer."""
+        targets = self.targets
+        return isinstance(targets, np.ndarray) and targets.ndim == 1 and targets.dtype.kind != "f"
+
     def noting(self, *notes: str) -> PathSet:
         return replace(self, notes=self.notes + notes)
 

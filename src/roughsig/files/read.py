@@ -89,6 +89,8 @@ def read_paths(
         if suffix in (".ts", ".npy", ".npz"):
             if id is not None or (suffix == ".ts" and (time, target) != (None, None)):
                 raise ValueError("only a table has columns to name as id, time or target")
+            if suffix == ".ts" and each not in (None, "row"):
+                raise ValueError("a .ts file holds whole paths; leave out each (--each)")
             data, locate = (
                 read_ts(file)
                 if suffix == ".ts"
