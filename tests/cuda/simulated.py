@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gpu_cases import CASES, kernel, walks
+from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 import roughsig as rs
 from roughsig._engine import bridge_jax, bridge_torch, cuda_rows
@@ -26,6 +27,16 @@ sys.setswitchinterval(1e-5)
 schedule.LANES, schedule.BLOCK, schedule.DEPTH, sources.SIDE = 4, 4, 2, 16
 cuda.WARP, cuda.LEAVES, cuda.LONG, cuda.SHORTEST_PIECE = 4, (8, 16), 12, 6
 cuda_rows.BLOCK = gram.BLOCK = cuts.BLOCK = cuda_circuits.MOST_THREADS = 4
+
+
+def shared_array(self, shape, dtype):
+    """The simulator's own has a race, in which two threads of a block get different arrays."""
+    caller = sys._getframe(1)
+    place = caller.f_code.co_filename, caller.f_lineno
+    return self._allocations.setdefault(place, np.full(shape, np.nan, dtype))
+
+
+FakeCUDAShared.array = shared_array
 
 
 @pytest.fixture
