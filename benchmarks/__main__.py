@@ -10,7 +10,7 @@ import roughsig as rs
 AREAS = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name not in ("__main__", "harness", "picture")
+    if not module.name.startswith("_") and module.name != "picture"
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

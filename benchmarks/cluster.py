@@ -12,7 +12,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import roughsig as rs
-from benchmarks.harness import Row, brownian
+from benchmarks._harness import Row, brownian
 from roughsig.dask import gram, save_gram
 
 
@@ -27,17 +27,18 @@ def _peak_megabytes() -> float:
 
 
 def efficiency(client: Client) -> Iterator[Row]:
-    X = brownian(800, 100, 4)
-    yield _against_threads("800 paths of 100 points, RBF", rs.SignatureKernel(rs.RBF(1.0)), X)
+    for n in (800, 1600):
+        X = brownian(n, 100, 4)
+        yield _against_threads(f"{n:,} paths of 100 points, RBF", rs.SignatureKernel(rs.RBF(1)), X)
     X = brownian(120, 4000, 5)
     yield _against_threads("120 rough paths of 4,000 points, 1e-3", rs.SignatureKernel(tol=1e-3), X)
 
 
 def _against_threads(job: str, kernel: rs.SignatureKernel, X: np.ndarray) -> Row:
-    """The least of three times, planning included. The first also compiles."""
+    """The lesser of two times, planning included. The first also compiles."""
     calls = (lambda: kernel.gram(X), lambda: gram(kernel, X).compute())
     with rs.threads(2):
-        local, ours = map(min, zip(*(map(_seconds, calls) for _ in range(3))))
+        local, ours = map(min, zip(*(map(_seconds, calls) for _ in range(2))))
     return Row(job, ours, local, "two local threads", 0.85, f"{local / ours:.0%} of their speed")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score as precision
 
-from benchmarks.harness import Row
+from benchmarks._harness import Row
 from roughsig.files import read_paths
 
 

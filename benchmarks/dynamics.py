@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import roughsig as rs
-from benchmarks.harness import Row, best, brownian
+from benchmarks._harness import Row, best, brownian
 from roughsig.dynamics import solve
 
 START = np.array([0.3, -0.4])

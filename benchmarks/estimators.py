@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import Row, best, brownian
+from benchmarks._harness import Row, best, brownian
 from roughsig.files import read_paths
 from roughsig.sklearn import SignatureClassifier, SignatureOutlierDetector, SignatureTransformer
 

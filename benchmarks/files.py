@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import Row
+from benchmarks._harness import Row
 
 _OURS = "from roughsig.files import read_paths; read_paths(file)"
 _PANDAS = "import pandas; pandas.read_csv(file, index_col=0, parse_dates=True).to_numpy()"

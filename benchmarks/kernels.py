@@ -6,53 +6,17 @@ import signal
 import threading
 import time
 import tracemalloc
-import warnings
 
 import jax
 import numpy as np
 import pysiglib
 import torch
-from tensordev.kernel import higher_order_kernel
 
 import roughsig as rs
-from benchmarks.harness import Row, best, brownian
-
-jax.config.update("jax_enable_x64", True)
-warnings.filterwarnings("ignore", module="pysiglib|benchmarks")
+from benchmarks._harness import Row, best, brownian
+from benchmarks._peers import described, error, fastest_within, pysiglib_gram, tensordev_gram
 
 LOG_PDE = rs.LogPDE(3, 256)
-SETTINGS = [{"dyadic_order": k} for k in (0, 1, 2)]
-SETTINGS += [{"method": "polynomial", "order": k} for k in (2, 3, 4, 5, 7)]
-
-
-def error(found, truth):
-    """The largest, on the scale of a Gram matrix's tol."""
-    norms = np.sqrt(truth.diagonal())
-    return float((abs(found - truth) / np.outer(norms, norms)).max())
-
-
-def pysiglib_gram(paths, static, setting):
-    static = static and pysiglib.RBFKernel(2 * static.bandwidth**2)
-    return pysiglib.sig_kernel_gram(paths, paths, static_kernel=static, n_jobs=1, **setting)
-
-
-def fastest_within(tol, paths, static):
-    """pySigLib's quickest setting that meets `tol` on the first few paths."""
-    few = paths[:6].copy()
-    truth = rs.SignatureKernel(static, 1e-11).gram(few)
-    runs = [(functools.partial(pysiglib_gram, few, static, each), each) for each in SETTINGS]
-    within = {}
-    for run, setting in runs:  # of each method, the first that is accurate enough
-        if (method := setting.get("method")) not in within and error(run(), truth) <= tol:
-            within[method] = best(run, 0.01), setting
-    return min(within.values(), key=lambda pair: pair[0])[1]
-
-
-def tensordev_gram(paths, degree, block, refinement=0):
-    return higher_order_kernel(
-        paths, paths, log_steps=(block, block), log_degree=(degree, degree), pairwise=True,
-        backend="wavefront", dyadic_order=refinement,
-    ).block_until_ready()  # fmt: skip
 
 
 def with_gradient(kernel, paths):
@@ -83,7 +47,7 @@ def gram_rows():
                     best(functools.partial(kernel.gram, paths), 0.1),
                     best(functools.partial(pysiglib_gram, paths, static, setting), 0.1),
                     "pySigLib", target if shape in shapes else 2,
-                    f"{kernel.plan(paths).route}; peer {setting}",
+                    f"{kernel.plan(paths).route}; peer {described(setting)}",
                 )  # fmt: skip
 
 
@@ -101,7 +65,9 @@ def pair_rows():
         )
         ours = functools.partial(rs.SignatureKernel(static), x, y)
         job = f"one pair of {length} points, {'RBF' if static else 'linear'}"
-        yield Row(job, best(ours, 0.2), best(peer, 0.2), "pySigLib", target, f"peer {setting}")
+        yield Row(
+            job, best(ours, 0.2), best(peer, 0.2), "pySigLib", target, f"peer {described(setting)}"
+        )
 
 
 def rough_rows():
@@ -144,9 +110,7 @@ def gradient_rows():
         note = f"{both / forward:.1f} forwards (limit 4)"
         yield Row(f"gram {paths.shape} with its gradient, {job}", both, note=note)
     paths = brownian(16, 16_385, 4, 2.0)
-    gradient = jax.jit(jax.grad(lambda X: higher_order_kernel(
-        X, X, log_steps=(256, 256), log_degree=(3, 3), pairwise=True, backend="wavefront"
-    ).sum()))  # fmt: skip
+    gradient = jax.jit(jax.grad(lambda X: tensordev_gram(X, 3, 256).sum()))
     peer = best(lambda: gradient(paths[:2]).block_until_ready()) / 4
     ours = best(with_gradient(rs.SignatureKernel(tol=1e-3), paths)) / 136
     yield Row("16 x 16,384 x 4 with gradient, a pair, tol 1e-3", ours, peer, "tensordev", 20)

@@ -7,8 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import roughsig as rs
-from benchmarks.harness import best, brownian
-from benchmarks.kernels import error, pysiglib_gram, tensordev_gram
+from benchmarks._harness import best, brownian
+from benchmarks._peers import error, pysiglib_gram, tensordev_gram
 
 COLOURS = {"roughsig": "#d1495b", "pySigLib": "#30638e", "tensordev": "#66a182"}
 

@@ -20,11 +20,8 @@ import pysiglib
 from numpy.lib.stride_tricks import sliding_window_view
 
 import roughsig as rs
-from benchmarks.harness import Row, best, brownian, duration
+from benchmarks._harness import Row, best, brownian, duration, share_of_peak
 from roughsig import algebra
-from roughsig._engine.compile import compiled
-from roughsig._engine.lanes import WIDTH, aligned, view
-from roughsig._engine.unroll import load, store, unrolled
 from roughsig.files import read_paths
 
 # Paths, points, channels and depth.
@@ -305,30 +302,12 @@ def workspace(job: Job) -> str:
     return f"output {result.nbytes / 1e6:.1f} MB + {max(peak - result.nbytes, 0) / 1e6:.1f} MB"
 
 
-@unrolled
-def _advance(numbers, factor):
-    return [number + number * factor for number in numbers]
-
-
-@compiled
-def _multiply_adds(memory, count):
-    """Ten independent chains, in registers: as fast as the core can go."""
-    numbers, factor = load(view(memory), 0, 10), view(memory)[10]
-    for _ in range(count):
-        numbers = _advance(numbers, factor)
-    store(view(memory), 0, numbers)
-
-
 def peak_shares() -> Iterator[Row]:
     """Horner's rule needs a multiply-add for each word and each level from its own to the top."""
-    memory = aligned(11 * WIDTH)
-    memory.fill(0)
-    peak = 1e6 * WIDTH / best(partial(_multiply_adds, memory, 100_000), 0.1)
     for name, x, d, depth in cases([(64, 1000, 3, 4), (64, 1000, 4, 4), (64, 128, 8, 4)]):
         seconds = best(partial(rs.signature, x, depth), 0.1)
         work = x[:, 1:, 0].size * sum(d**k * (depth - k + 1) for k in range(1, depth + 1))
-        note = f"{work / seconds / peak:.0%} of the peak, {peak / 1e9:.0f} G multiply-adds/s"
-        yield Row(f"main loop, {name}", seconds, note=note)
+        yield Row(f"main loop, {name}", seconds, note=share_of_peak(work, seconds))
 
 
 def rows(data: Path | None) -> Iterator[Row]:

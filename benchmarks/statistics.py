@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import roughsig as rs
-from benchmarks.harness import Row, best, brownian
-from benchmarks.kernels import SETTINGS, error, pysiglib_gram
+from benchmarks._harness import Row, best, brownian
+from benchmarks._peers import described, pysiglib_static, settings_within
 
 SIZES = (32, 64), (128, 64), (32, 256), (128, 256)
 PEER_CELLS = 3e6  # pySigLib takes minutes on the larger jobs, so it gets fewer paths, pro rata
@@ -44,19 +44,14 @@ def losses(framework: str, sizes, tols=(1e-3, 1e-6)) -> Iterator[Row]:
 
 
 def peer_losses(framework, static, tol, paths):
-    """Of each of pySigLib's methods, the first setting whose values are within `tol`."""
     if framework == "JAX":
         from pysiglib import jax_api as api
     else:
         from pysiglib import torch_api as api
 
-    truth, found = rs.SignatureKernel(static, 1e-11).gram(paths), set()
-    for setting in SETTINGS:
-        method = setting.get("method")
-        if method not in found and error(pysiglib_gram(paths, static, setting), truth) <= tol:
-            found.add(method)
-            loss = partial(api.sig_mmd, static_kernel=static and api.RBFKernel(2.0), **setting)
-            yield loss, " ".join(f"{name}={value}" for name, value in setting.items())
+    for setting in settings_within(tol, paths, static):
+        loss = partial(api.sig_mmd, static_kernel=pysiglib_static(static, api), **setting)
+        yield loss, described(setting)
 
 
 def with_gradient(framework, loss, X, Y):

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 import roughsig as rs
-from benchmarks.harness import Row, best, brownian
+from benchmarks._harness import Row, best, brownian
 
 # The peer's settings, each family from the cheapest.
 FAMILIES = [

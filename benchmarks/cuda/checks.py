@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import roughsig as rs
-from benchmarks.harness import brownian
+from benchmarks._harness import brownian
 from roughsig.kernels.routes.blocks import Blocks
 
 Check = Callable[[], tuple[float, float]]  # gives the gap to the CPU, and the gap allowed

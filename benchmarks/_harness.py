@@ -1,10 +1,15 @@
 """What all benchmarks share: a row of results, a stopwatch and test paths."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+from roughsig._engine.compile import compiled
+from roughsig._engine.lanes import WIDTH, aligned, view
+from roughsig._engine.unroll import load, store, unrolled
 
 
 @dataclass
@@ -48,3 +53,24 @@ def brownian(paths: int, length: int, channels: int, size: float = 1.0, seed: in
     """Brownian paths whose whole increment has a mean square length of size^2."""
     steps = np.random.default_rng(seed).normal(size=(paths, length, channels))
     return np.cumsum(steps * size / np.sqrt(length * channels), axis=1)
+
+
+@unrolled
+def _advance(numbers, factor):
+    return [number + number * factor for number in numbers]
+
+
+@compiled
+def _multiply_adds(memory, count):
+    """Ten independent chains, in registers: as fast as the core can go."""
+    numbers, factor = load(view(memory), 0, 10), view(memory)[10]
+    for _ in range(count):
+        numbers = _advance(numbers, factor)
+    store(view(memory), 0, numbers)
+
+
+def share_of_peak(multiply_adds: float, seconds: float) -> str:
+    memory = aligned(11 * WIDTH)
+    memory.fill(0)
+    peak = 1e6 * WIDTH / best(functools.partial(_multiply_adds, memory, 100_000), 0.1)
+    return f"{multiply_adds / seconds / peak:.0%} of the peak, {peak / 1e9:.0f} G multiply-adds/s"
