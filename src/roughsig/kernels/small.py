@@ -1,7 +1,8 @@
 """Small jobs, where a proof of accuracy is cheaper than the planner's tests.
 
 Every term of a sweep is at most that of two lines as long as the paths. With total lengths up to
-L and steps up to h, order p = q - 1 thus errs by at most 2 I0(2L) (L h^p / q!) (L^q / q!).
+L, order p = q - 1 thus errs by at most 2 I0(2L) (L^q / q!) times the sum of h^q / q! over a path's
+steps. With F the sum of h^5 and H the longest step, the sum of h^q is at most F H^(q - 5).
 """
 
 import functools
@@ -26,20 +27,22 @@ _ROUTES = [(Grid(p, LONGEST_STEP), ScalarRule(p), math.factorial(p + 1)) for p i
 @compiled
 def _lift(
     points: np.ndarray, offsets: np.ndarray, metric: np.ndarray, scale: float, steps: np.ndarray
-) -> tuple[float, float]:
-    """Fill `steps` as the grid route would, with nothing split. Return L and h, or NaN."""
-    linear, most, longest, check = steps.shape[1] == len(metric), 0.0, 0.0, 0.0
+) -> tuple[float, float, float]:
+    """Fill `steps` as the grid route would, with nothing split. Return L (or NaN), F and H."""
+    linear, most, fifths, longest, check = steps.shape[1] == len(metric), 0.0, 0.0, 0.0, 0.0
     for path in range(len(offsets) - 1):
-        first, end, length = offsets[path], offsets[path + 1], 0.0
+        first, end, length, fifth = offsets[path], offsets[path + 1], 0.0, 0.0
         for row in range(first, end):
             square, steps[row, -1] = 0.0, scale
             for k in range(len(metric)):
                 move = scale * (points[row, k] - points[max(row - 1, first), k])
                 square += metric[k] * move * move
                 steps[row, k] = move if linear else points[row, k]
-            length, longest = length + math.sqrt(square), max(longest, square)
-        most, check = max(most, length), check + (0.0 * length if end > first + 1 else math.nan)
-    return most + check, math.sqrt(longest)
+            h = math.sqrt(square)
+            length, fifth, longest = length + h, fifth + h * square * square, max(longest, h)
+        most, fifths = max(most, length), max(fifths, fifth)
+        check += 0.0 * length if end > first + 1 else math.nan
+    return most + check, fifths, longest
 
 
 @functools.lru_cache(64)
@@ -73,7 +76,7 @@ def attempt(
     """A route and the flat results, if the bound proves them. The planner names any fault."""
     source, metric = _geometry(static, points.shape[1])
     steps = np.empty((len(points), len(metric) + source.overlap))
-    length, h = _lift(points, offsets, metric, math.sqrt(static.amplitude), steps)
+    length, fifths, h = _lift(points, offsets, metric, math.sqrt(static.amplitude), steps)
     if not (length < 20 and h <= LONGEST_STEP):
         return None
     room = tol / (1 + 2 * normalize) * math.sqrt(1 + 4 * length) * math.exp(-2 * length)
@@ -83,8 +86,9 @@ def attempt(
     for route, rule, factorial in _ROUTES:
         if rule.cost > affordable:
             break
-        dropped = max(length, (route.order + 1) * differentiated) * h**route.order / factorial
-        if 4 * dropped * min(length ** (route.order + 1) / factorial, 1.0) <= room:
+        q = route.order + 1  # A gradient errs by q h^p / q! for each step.
+        dropped = max(fifths, q * h**4 * differentiated) * h ** (q - 5) / factorial
+        if 4 * dropped * min(length**q / factorial, 1.0) <= room:
             i, j, order = _listed(pairs, normalize * (len(offsets) - 1))
             values = solve_at_once(Lifted(steps, offsets, source), rule, i, j)[:, 0]
             if normalize:
