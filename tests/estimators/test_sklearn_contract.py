@@ -89,11 +89,33 @@ def test_bad_input_names_its_cause(kind, turning):
     for empty in [], X[:0]:
         with pytest.raises(ValueError, match="no cases"):
             output(model, empty)
+    with pytest.raises(ValueError, match=r"if it is one path, pass \[X\]"):
+        output(kind().fit(X[..., :1], y), X[0, :, :1])
+    with pytest.raises(ValueError, match=r"X\[1\] has 19 channels.*channels_first"):
+        kind().fit([path[i:].T for i, path in enumerate(X[:2])], y[:2])
+    for other in "train.ts", iter(X), rs.RoughPath.from_path(X, 2, 3):
+        with pytest.raises(TypeError, match="X must be an array, a list or a DataFrame"):
+            kind().fit(other, y)
     masked = np.ma.masked_array(X.copy())
     masked[3, 5, 1] = np.ma.masked
     for holed in masked, masked.filled(np.nan), list(masked):
         with pytest.raises(ValueError, match="path 3, point 5, channel 1"):
             kind().fit(holed, y)
+
+
+@every_estimator
+def test_a_list_of_series_leaves_the_length_free(kind, turning):
+    X, y = turning[0][..., 0], turning[1]
+    model = kind().fit(list(X), y)
+    np.testing.assert_array_equal(output(model, [X[0, :9]]), output(model, X[:1, :9, None]))
+
+
+def test_tensors_count_as_their_values(turning):
+    X = pytest.importorskip("torch").tensor(turning[0], requires_grad=True).float()
+    wanted = SignatureTransformer().fit_transform(turning[0].astype("f4"))
+    for given in X, list(X):
+        found = SignatureTransformer().fit_transform(given)
+        np.testing.assert_array_equal(found, wanted, strict=True)
 
 
 @every_estimator

@@ -124,6 +124,12 @@ def test_degenerate_data_gives_probabilities(case, rng):
     np.testing.assert_allclose(chances.sum(axis=1), 1)
 
 
+def test_one_case_a_class_still_gives_telling_probabilities(rng):
+    X = smooth_noise(rng, 4, 30, 2)
+    model = SignatureClassifier().fit(X, np.arange(4))
+    assert np.diag(model.predict_proba(X + 0.01 * rng.normal(size=X.shape))).min() > 0.5
+
+
 def test_regression_on_several_targets_in_unlike_units(rng):
     X = rng.normal(size=(200, 30, 2)).cumsum(axis=1)
     y = np.column_stack([1e6 * rs.logsignature(X, 2)[:, 2], 5 + 1e-6 * X[..., 0].max(axis=1)])
@@ -134,6 +140,8 @@ def test_regression_on_several_targets_in_unlike_units(rng):
     ("settings", "error", "message"),
     [
         ({"alpha": 0}, ValueError, "alpha must be a positive"),
+        ({"alpha": np.inf}, ValueError, "alpha must be a positive"),
+        ({"kernel": rs.SignatureKernel}, TypeError, "kernel must be a SignatureKernel"),
         ({"rank": 1}, ValueError, "rank must be at least 2"),
         ({"kernel": "rbf"}, TypeError, "kernel must be a SignatureKernel"),
     ],

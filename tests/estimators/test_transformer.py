@@ -87,8 +87,11 @@ def test_a_table_by_case_and_time_gives_a_table_by_case(recording):
 
 
 def test_refusals(recording):
-    with pytest.raises(ValueError, match="newest-first"):
-        SignatureTransformer(window=5).fit(recording[::-1])
+    days = recording.index
+    for index in days, days.to_period(), days.astype(object), days.astype(str):
+        SignatureTransformer(window=5).fit(recording.set_axis(index))
+        with pytest.raises(ValueError, match="newest-first"):
+            SignatureTransformer(window=5).fit(recording.set_axis(index)[::-1])
     with pytest.raises(ValueError, match="window is 500 points, but X has only 300"):
         SignatureTransformer(window=500).fit_transform(recording)
     with pytest.raises(ValueError, match="kind must be one of"):

@@ -93,6 +93,6 @@ def _sweep(left: np.ndarray, right: np.ndarray, scratch: np.ndarray, out: np.nda
             a: Edge = zeros(work, ORDER)
             for j in range(points):
                 u, a, b = cell(u, a, load(work, edges + j * ORDER, ORDER), _exp2(work[j]))
-                store(work, edges + j * ORDER, b)  # type: ignore[arg-type]
+                store(work, edges + j * ORDER, b)
             corner = _corner(u, a)
         results[path] = corner

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 import roughsig as rs
 from roughsig.algebra import tensors
@@ -13,6 +13,8 @@ from roughsig.algebra.letters import SemimartingaleAlgebra
 from roughsig.dynamics import regression
 from roughsig.paths.gate import integer
 from roughsig.scales import arrays_of
+from roughsig.sklearn.cases import dtype_of, items_of, masses, refuse_lone_path, untracked
+from roughsig.sklearn.settings import positive_or_none, seed_of
 
 
 class ReservoirRegressor(RegressorMixin, BaseEstimator):
@@ -21,8 +23,9 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
     One ridge readout serves all times. What is left as None is chosen by cross-validation over
     whole paths. Features are formed a piece at a time, so memory depends on `width` alone.
 
-    Controls are (paths, length, channels), a list of (length, channels) arrays or DataFrames, or
-    (paths, length) for one channel. Responses take the same forms, and predictions take theirs.
+    Controls are (paths, length, channels), (paths, length) for one channel, a list of
+    (length, channels) arrays or DataFrames, or a DataFrame indexed by (path, time). Responses take
+    the same forms. Predictions are an array for an array, and otherwise a list.
 
     Args:
         width: The number of features. A signature takes the greatest depth that fits in it.
@@ -65,12 +68,12 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, controls: Any, responses: Any) -> Self:
-        for name in "scale", "penalty":
-            if getattr(self, name) is not None and not 0 < getattr(self, name) < np.inf:
-                raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
+        positive_or_none(self.scale, "scale")
+        positive_or_none(self.penalty, "penalty")
+        controls, responses = _items(controls, "controls"), _items(responses, "responses")
         xs, ys = _paths(controls, "controls"), _paths(responses, "responses")
         _require_aligned(xs, ys)
-        steps = max(map(len, xs), default=0) - 1
+        steps = max(map(len, xs)) - 1
         if len(xs) < 2 or not steps:
             raise ValueError(
                 "validation needs at least 2 controls of at least 2 points, as (paths, length, "
@@ -88,34 +91,31 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
         self.depth_, self.n_features_ = features.depth or None, features.size
         self.validation_error_ = fit.error**0.5
         self.channel_names_ = _columns(controls)
-        self._flat = np.ndim(_first(responses)) == 1
+        self._flat = np.ndim(responses[0]) == 1
         return self
 
     def predict(self, controls: Any) -> Any:
         check_is_fitted(self)
-        xs, channels = _paths(controls, "controls"), len(self.fit_.features.units)
-        if not xs:
-            raise ValueError("controls holds no paths")
+        channels, items = len(self.fit_.features.units), _items(controls, "controls")
+        refuse_lone_path(items, "controls", channels, shortest=2)
+        xs = _paths(items, "controls")
         if xs[0].shape[1] != channels:
             raise ValueError(
                 f"controls has {xs[0].shape[1]} channels, but the model was fitted on {channels}; "
                 "the layout is (paths, length, channels)"
             )
-        if self.channel_names_ and _columns(controls) not in (None, self.channel_names_):
-            raise ValueError(
-                f"controls has columns {_columns(controls)}, not {self.channel_names_}"
-            )
-        rows = self.fit_.predict(xs)
-        if getattr(controls, "dtype", None) == np.float32:
-            rows = rows.astype(np.float32)
+        if self.channel_names_ and _columns(items) not in (None, self.channel_names_):
+            raise ValueError(f"controls has columns {_columns(items)}, not {self.channel_names_}")
+        rows = self.fit_.predict(xs).astype(dtype_of(controls), copy=False)
         paths = np.split(rows[:, 0] if self._flat else rows, np.cumsum([len(x) for x in xs[:-1]]))
-        return np.stack(paths) if getattr(controls, "ndim", 0) > 1 else paths
+        return np.stack(paths) if isinstance(items, np.ndarray) else paths
 
     def score(self, controls: Any, responses: Any, sample_weight: Any = None) -> float:
         """R^2 over all points; `sample_weight` has one entry for each path."""
-        found, ys = _paths(self.predict(controls), "predictions"), _paths(responses, "responses")
+        found = _paths(self.predict(controls), "predictions")
+        ys = _paths(_items(responses, "responses"), "responses")
         _require_aligned(found, ys)
-        weights = None if sample_weight is None else np.repeat(sample_weight, list(map(len, ys)))
+        weights = np.repeat(masses(sample_weight, len(ys)), list(map(len, ys)))
         return float(r2_score(np.concatenate(ys), np.concatenate(found), sample_weight=weights))
 
     def _features(self, controls: list[np.ndarray], steps: int) -> regression.Features:
@@ -130,7 +130,7 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
         channels = controls[0].shape[1] + time
         units, tick = regression.units_of(controls, channels), time / steps / channels**0.5
         if randomized:
-            seed = check_random_state(self.random_state).randint(2**31 - 1)
+            seed = seed_of(self.random_state)
             reservoir = rs.RandomizedSignature(channels, width, self.activation, seed)
             return regression.Features(self.features, 0, reservoir, width, units, tick)
 
@@ -145,23 +145,24 @@ class ReservoirRegressor(RegressorMixin, BaseEstimator):
         return regression.Features(self.features, depth, None, size(depth), units, tick)
 
 
-def _paths(paths: Any, name: str) -> list[np.ndarray]:
-    """As in scikit-learn, the first axis counts cases: so a row of numbers is a path."""
-    if getattr(paths, "ndim", 0) > 3 or (len(paths) and np.ndim(_first(paths)) == 0):
+def _items(paths: Any, name: str) -> Any:
+    """An array or a list, with a path at each index. As in scikit-learn, a row is a path."""
+    paths = untracked(paths)
+    if (items := items_of(paths, name)) is not None:
+        return items
+    if np.ndim(paths) != 2 or not len(paths):
         raise ValueError(f"{name} must have shape (paths, length, channels), not {np.shape(paths)}")
-    if getattr(paths, "ndim", 0) == 2:
-        paths = np.asanyarray(paths)[..., None]
-    elif len(paths) and np.ndim(_first(paths)) == 1:
-        paths = [np.asanyarray(path)[:, None] for path in paths]
-    return arrays_of(paths, name)
+    return np.asanyarray(paths)
 
 
-def _first(paths: Any) -> Any:
-    return next(iter(paths.to_numpy() if hasattr(paths, "to_numpy") else paths))
+def _paths(items: Any, name: str) -> list[np.ndarray]:
+    if np.ndim(items[0]) == 1:
+        items = [np.asanyarray(path)[:, None] for path in items]
+    return arrays_of(items, name)
 
 
-def _columns(paths: Any) -> list[Any] | None:
-    return list(_first(paths).columns) if hasattr(_first(paths), "columns") else None
+def _columns(items: Any) -> list[Any] | None:
+    return list(items[0].columns) if hasattr(items[0], "columns") else None
 
 
 def _require_aligned(controls: list[np.ndarray], responses: list[np.ndarray]) -> None:

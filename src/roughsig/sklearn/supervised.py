@@ -1,6 +1,5 @@
 """The classifier and the regressor."""
 
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +7,18 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from roughsig._engine.memory import require
 from roughsig.paths.gate import integer
 from roughsig.scales import Units
-from roughsig.sklearn.cases import cases_of, distinct, masses
+from roughsig.sklearn.cases import cases_of, distinct, masses, untracked
 from roughsig.sklearn.ridge import fit_ridge
+from roughsig.sklearn.settings import positive_or_none, seed_of
 from roughsig.sklearn.views import DefaultViews, given_kernel
+from roughsig.stats.discrepancy import require_kernel
 
 _FAR = 1e6  # standard deviations. A glitch beyond this would overflow the float32 features.
 _BYTES_A_PAIR, _BYTES_A_LANDMARK = 150, 300_000  # at the peak of a fit
@@ -49,12 +50,11 @@ class _Supervised(BaseEstimator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fit the model. Returns the positions and the weights of the cases in `held_out`."""
         rank = integer(self.rank, "rank", 2)
-        if self.alpha is not None and not (isinstance(self.alpha, Real) and self.alpha > 0):
-            raise ValueError(f"alpha must be a positive number or None, not {self.alpha!r}")
-        if self.kernel is not None and not hasattr(self.kernel, "gram"):
-            raise TypeError(f"kernel must be a SignatureKernel or None, not {self.kernel!r}")
+        positive_or_none(self.alpha, "alpha")
+        if self.kernel is not None:
+            require_kernel(self.kernel)
         check_consistent_length(paths, targets)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rng = np.random.default_rng(seed_of(self.random_state))
         order, mass = distinct(paths, targets, masses(sample_weight, len(paths)))
         paths = [paths[i] for i in order]
         self.units_ = Units.of(paths)
@@ -129,7 +129,11 @@ class SignatureClassifier(ClassifierMixin, _Supervised):
         scores = self.model_.held_out
         right = scores.argmax(axis=1) == codes[judged]
         self.loo_score_ = float(np.average(right, weights=mass))
-        self.temperature_ = _temperature(scores, targets[judged], mass)
+        # The only case of a class is bound to be wrong when it is left out, which says nothing.
+        telling = np.bincount(codes[judged])[codes[judged]] > 1
+        if not telling.any():
+            scores, telling = self._scores(X)[judged], ~telling
+        self.temperature_ = _temperature(scores[telling], targets[judged[telling]], mass[telling])
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -177,7 +181,7 @@ def _targets(estimator: Any, y: Any, dtype: Any) -> np.ndarray:
         raise ValueError(
             f"{type(estimator).__name__} requires y to be passed, but the target y is None"
         )
-    return check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+    return check_array(untracked(y), ensure_2d=False, dtype=dtype, input_name="y")
 
 
 def _interleaved(paths: list[np.ndarray], strata: np.ndarray, rng: np.random.Generator) -> Any:
@@ -201,4 +205,4 @@ def _temperature(scores: np.ndarray, targets: np.ndarray, mass: np.ndarray) -> f
     def loss(log: float) -> float:
         return -mass @ (smooth * log_softmax(scores / np.exp(log), axis=1)).sum(axis=1)
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-5, 2), method="bounded").x))
+    return float(np.exp(minimize_scalar(loss, bounds=(-8, 2), method="bounded").x))

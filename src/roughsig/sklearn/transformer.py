@@ -1,18 +1,19 @@
 """Signatures as features, of whole cases or of rolling windows."""
 
+import re
 from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 import roughsig as rs
 from roughsig._engine.memory import require
 from roughsig.paths.gate import integer
 from roughsig.scales import Units
-from roughsig.sklearn.cases import cases_of
+from roughsig.sklearn.cases import cases_of, dtype_of, untracked
+from roughsig.sklearn.settings import seed_of
 
 KINDS = ("signature", "logsignature", "semimartingale", "randomized")
 _USUAL_WORDS = 1000  # at the last level of the default depth
@@ -94,7 +95,7 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
         standardize = by_default if self.standardize is None else self.standardize
         self.units_ = Units.of(paths) if standardize else None
         if self.kind == "randomized":
-            seed = check_random_state(self.random_state).randint(2**31 - 1)
+            seed = seed_of(self.random_state)
             self.reservoir_ = rs.RandomizedSignature(channels, self.width, seed=seed)
             # Standardised paths are too long for the reservoir, which wants a size near 1.
             steps = [np.square(np.diff(path, axis=0)).sum() for path in self._scaled(paths)]
@@ -106,7 +107,7 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         check_is_fitted(self, "n_windows_")
         paths, rolling, index = self._paths(X, reset=False)
-        paths, dtype = self._scaled(paths), _dtype(X)
+        paths, dtype = self._scaled(paths), dtype_of(X)
         if rolling != self.rolling_:
             raise ValueError("with a window, fit and transform both on recordings or both on cases")
         if self.window is None:
@@ -154,6 +155,7 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
 
     def _paths(self, X: Any, *, reset: bool) -> tuple[list[np.ndarray], bool, Any]:
         """The paths, whether they are one recording, and the index of its rows or of the cases."""
+        X = untracked(X)
         if self.window is None or not _is_recording(X):
             by_case = hasattr(X, "iloc") and X.index.nlevels > 1
             index = X.index.droplevel(-1).unique() if by_case else None
@@ -165,7 +167,7 @@ class SignatureTransformer(TransformerMixin, BaseEstimator):
             if dated := [name for name, dtype in X.dtypes.items() if dtype.kind == "M"]:
                 X = X.set_index(dated[0])
             index = X.index
-            if index.dtype.kind == "M" and len(index) > 1 and index[0] > index[-1]:
+            if _newest_first(index):
                 raise ValueError("X is newest-first, so its windows would look ahead; sort it")
         elif not hasattr(X, "columns"):
             X = np.ma.asarray(X)
@@ -229,18 +231,20 @@ def _is_recording(X: Any) -> bool:
     return getattr(X, "ndim", 2) < 3 and getattr(X, "dtype", None) != "O"
 
 
-def _dtype(X: Any) -> type:
-    """float32 for float32, and float64 for everything else."""
-    parts = X if isinstance(X, list | tuple) else [X]
-    dtypes = (d for p in parts for d in np.atleast_1d(getattr(p, "dtypes", getattr(p, "dtype", 0))))
-    return np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
+def _newest_first(index: Any) -> bool:
+    """Whether an index of times, which may be unparsed ISO dates, ends before it begins."""
+    if len(index) < 2:
+        return False
+    ends = index[[0, -1]]
+    if ends.inferred_type == "string":
+        dated = all(re.match(r"\d{4}-\d\d", end) for end in ends)
+    else:
+        dated = ends.inferred_type.startswith(("date", "period", "time"))
+    return dated and bool(ends[0] > ends[1])
 
 
 def _as(dtype: type, table: np.ndarray) -> np.ndarray:
-    if (
-        dtype is np.float32
-        and table.size
-        and max(table.max(), -table.min()) > np.finfo(np.float32).max
-    ):
+    largest = np.finfo(np.float32).max
+    if dtype is np.float32 and max(table.max(initial=0), -table.min(initial=0)) > largest:
         raise ValueError("the features overflow float32; use float64, or set standardize=True")
     return table.astype(dtype, copy=False)
