@@ -61,6 +61,11 @@ def test_units_and_containers_do_not_matter(rng):
         assert found.statistic == pytest.approx(wanted.statistic, rel=1e-4)
 
 
+def test_paths_of_one_point_are_told_apart_by_their_level(rng):
+    X, Y = rng.normal(size=(2, 20, 1, 1))
+    assert rs.two_sample_test(X, Y + 3, seed=0).pvalue == 0.001
+
+
 def test_identical_paths_give_one():
     for length in 1, 4:
         assert rs.two_sample_test(*np.ones((2, 3, length, 1))).pvalue == 1

@@ -47,8 +47,9 @@ def sample(paths: Paths, name: str) -> Batch:
     batch = as_batch(paths, name)
     if not batch.shape or batch.shape[-1] < 2:
         size = batch.shape[-1] if batch.shape else 1
+        hint = "" if batch.shape else f"; if each row is a path, pass {name}[..., None]"
         raise ValueError(
-            f"{name} must be at least 2 paths, as (paths, length, channels), but has {size}"
+            f"{name} must be at least 2 paths, as (paths, length, channels), but has {size}{hint}"
         )
     return batch
 

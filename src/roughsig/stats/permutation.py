@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from roughsig._engine import memory
-from roughsig._engine.bridge import framework
+from roughsig._engine.bridge import framework, to_numpy
 from roughsig.paths.gate import Batch, Paths, integer, require_same_channels
 from roughsig.scales import arrays_of, choose
 from roughsig.stats.discrepancy import require_kernel, sample
@@ -71,15 +71,16 @@ def two_sample_test(
     if kernel is None:
         if pooled.degree:
             raise TypeError("a kernel is chosen only for paths of points; give one for RoughPaths")
-        paths = with_variation(arrays_of(pooled))
+        # A lone point has no increment, so it is held while time passes, which shows its level.
+        paths = _with_variation([p.repeat(2, 0) if len(p) == 1 else p for p in arrays_of(pooled)])
         choice = choose(paths, static="rbf", time=True)
         gram = choice.kernel(tol=1e-3).gram(choice.prepare(paths))
     else:
-        gram = _values(kernel.gram(pooled))
-    return replace(relabel(gram, len(x), run, permutations, random), choice=choice)
+        gram = to_numpy(kernel.gram(pooled))
+    return replace(_relabel(gram, len(x), run, permutations, random), choice=choice)
 
 
-def with_variation(paths: list[np.ndarray]) -> list[np.ndarray]:
+def _with_variation(paths: list[np.ndarray]) -> list[np.ndarray]:
     """Each channel's running sum of |steps|, less its usual trend, as a further channel.
 
     A signature hardly sees how rough a path is. With these channels it does so at its first level,
@@ -87,15 +88,13 @@ def with_variation(paths: list[np.ndarray]) -> list[np.ndarray]:
     """
     steps = [np.abs(np.diff(path, axis=0)) for path in paths]
     pooled = np.concatenate(steps)
-    if not len(pooled):
-        return paths
-    usual = np.median([step.mean(axis=0) for step in steps if len(step)], axis=0)
+    usual = np.median([step.mean(axis=0) for step in steps], axis=0)
     uneven = np.ptp(pooled, axis=0) > 1e-3 * usual  # a clock's steps differ by rounding alone
     sums = [np.cumsum(np.insert(step - usual, 0, 0, axis=0), axis=0) for step in steps]
     return [np.hstack([path, total[:, uneven]]) for path, total in zip(paths, sums)]
 
 
-def relabel(gram: Any, first: int, run: int, permutations: int, random: Any) -> TwoSampleResult:
+def _relabel(gram: Any, first: int, run: int, permutations: int, random: Any) -> TwoSampleResult:
     """The test on a pooled Gram matrix, whose `first` rows are one sample."""
     sides = first, len(gram) - first
     starts = [np.arange(n // run) * n // (n // run) for n in sides]
@@ -138,10 +137,6 @@ def _block_sums(matrix: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.array([np.einsum("pi,pi->p", *pair) for pair in pairs])
 
 
-def _values(array: Any) -> np.ndarray:
-    return np.asarray(array.detach().cpu() if framework(array) == "torch" else array)
-
-
 def _pooled(x: Batch, y: Batch) -> Batch:
     require_same_channels(x, y)
     framework(x.values, y.values)
@@ -150,7 +145,7 @@ def _pooled(x: Batch, y: Batch) -> Batch:
             "X and Y must both be points, or both RoughPaths of one degree; otherwise the test "
             "would detect the difference in their form"
         )
-    values = np.concatenate([b.checked(_values(b.values), np.float64).values for b in (x, y)])
+    values = np.concatenate([b.checked(to_numpy(b.values), np.float64).values for b in (x, y)])
     offsets = np.concatenate([x.offsets, x.offsets[-1] + y.offsets[1:]])
     shape, name = (len(x) + len(y),), "[*X, *Y]"
     return replace(x, values=values, offsets=offsets, shape=shape, dtype=values.dtype, name=name)
