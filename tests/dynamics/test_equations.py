@@ -216,3 +216,21 @@ def test_local_order_is_depth_plus_one(depth):
     for found in expansion, log_ode:
         errors = np.linalg.norm(found.numpy() - exact, axis=1)
         assert np.log2(errors[0] / errors[1]) == pytest.approx(depth + 1, abs=0.15)
+
+
+def test_fields_may_work_in_place():
+    buffer = np.empty((2, 1))
+
+    def into_a_buffer(y):
+        y *= [-1, 1]
+        buffer[:, 0] = y[::-1]
+        return buffer
+
+    found = solve(into_a_buffer, [0.0, 3.0], [[1.0, 0.0], [2.0, 0.0]])
+    assert_allclose(found[:, -1], np.outer([1, 2], [np.cos(3), -np.sin(3)]), atol=1e-5)
+
+
+def test_a_pytorch_field_may_branch_on_the_state():
+    start = torch.tensor([[1.0], [-1.0]], dtype=torch.float64, requires_grad=True)
+    solve([lambda y: y if y[0] > 0 else 2 * y], [0.0, 1.0], start)[:, -1].sum().backward()
+    assert_allclose(start.grad, np.exp([[1], [2]]), rtol=1e-5)

@@ -73,9 +73,8 @@ def solve(
         )
     xp, model = namespace(y, batch.values), _model(batch.values, y, initial)
     owners = np.broadcast_to(np.arange(len(batch)).reshape(batch.shape), shape).ravel()
-    y = like(model, y) + like(
-        model, np.zeros((*shape, 1))
-    )  # PyTorch's jvp refuses a broadcast view
+    zeros = like(model, np.zeros((*shape, 1)))  # PyTorch's jvp refuses a broadcast view
+    y = like(model, y) + zeros
     y = y.reshape((len(owners), y.shape[-1]))
     values = batch.values + apply(_FiniteControls(batch.layout()), detached(batch.values))
     blocks = like(model, _blocks(batch, values, owners))
@@ -120,7 +119,18 @@ def _matrices(fields: Fields, batch: Batch, y: Any, batched: bool) -> Function:
         return lambda y: matrix(y[0])[None]
     if framework(y) == "numpy":
         return lambda y: np.array([matrix(state) for state in y])
+    if framework(y) == "torch" and not _vectorises(matrix, y):
+        return lambda y: namespace(y).stack([matrix(state) for state in y])
     return autodiff(y).vmap(matrix)
+
+
+def _vectorises(matrix: Function, y: Any) -> bool:
+    """PyTorch's vmap refuses a field that branches on the state, or writes it in place."""
+    try:
+        autodiff(y).vmap(matrix)(y)
+    except RuntimeError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

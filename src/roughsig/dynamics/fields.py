@@ -135,6 +135,8 @@ def as_state(state: Any) -> Any:
         state = state * 1.0
     if not xp.isdtype(state.dtype, "real floating"):
         raise TypeError(f"the initial state must hold real numbers, not {state.dtype}")
+    if state.shape[-1:] == (0,):
+        raise ValueError("the initial state must have at least one coordinate")
     return state if state.ndim else state[None]
 
 
@@ -160,7 +162,9 @@ def _along(function: Function, y: Any, direction: Any) -> Any:
 
 
 def _value(field: Function, y: Any, shape: tuple[int, ...], name: str) -> Any:
-    value = field(y)
+    # A NumPy field may work in place, on its argument or on a buffer of its own.
+    value = field(y.copy() if isinstance(y, np.ndarray) else y)
+    value = value.copy() if isinstance(value, np.ndarray) else value
     if type(value) is type(y) and value.shape == shape and value.dtype == y.dtype:
         return value
     if framework(y) == "numpy" and framework(value) != "numpy":

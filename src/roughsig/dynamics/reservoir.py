@@ -170,11 +170,8 @@ class _Run:
             path = int(np.argmin((np.abs(ends) <= largest).all(axis=1)))
             bounded = (np.abs(self._states(points, states, path, stop)) <= largest).all(axis=1)
             raise self._overflow(offsets[path] + np.argmin(bounded))
-        if (
-            rows.dtype == np.float32
-            and rows.size
-            and not np.isfinite([rows.min(), rows.max()]).all()
-        ):
+        narrowed = rows.dtype == np.float32 and rows.size
+        if narrowed and not np.isfinite([rows.min(), rows.max()]).all():
             raise self._overflow(np.argmin(np.isfinite(rows).all(axis=1)))
         return [rows if self.whole else ends.astype(self.layout.dtype, copy=False)]
 
@@ -189,10 +186,8 @@ class _Run:
 
         def work(paths: slice) -> None:
             for path in range(paths.start, paths.stop):
-                own, rows = (
-                    slice(*offsets[path : path + 2]),
-                    self._states(points, states, path, stop),
-                )
+                own = slice(*offsets[path : path + 2])
+                rows = self._states(points, states, path, stop)
                 gradients = cotangent[own], g_states[path], g_points[own]
                 pull(*self._rule(), points[own], rows, *gradients, *self._scratch(5 + stages), stop)
 
