@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
-from simulated_systems import SYSTEMS, best_arx_error, hardening_spring, record, tanks
+from simulated_systems import SYSTEMS, best_arx_error, hardening_spring, iterate, record, tanks
 
 import roughsig as rs
 from roughsig.dynamics import BlowUpError, feedback
@@ -63,6 +63,33 @@ def test_an_overflow_is_found():
     assert model.simulate(2 * u).max() == pytest.approx(model.limits_[1, 0])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_steady_state_is_not_a_limit(seed):
+    def tank(u):
+        return iterate(lambda h, pump: (h + 0.15 * (pump - h**0.5),), (0.5,), u[:, None])[:, 0]
+
+    rng = np.random.default_rng(seed)
+    u = np.repeat(rng.choice([0.3, 1.0], 21), 50)[:1024]
+    model = SystemIdentifier(depth=2, memory=0).fit(u, tank(u) + 0.005 * rng.normal(size=1024))
+    assert np.isinf(model.limits_).all()
+    assert model.simulate(np.full(200, 1.2), [1.0])[-1] > 1.2
+
+
+def test_glitches_of_the_sensor_are_ignored(spring):
+    u, y = record(hardening_spring, 600, 0, 0.005)
+    y[[100, 101, 400], 0] = -9999, -9999, 20
+    model = clone(spring[0]).fit(u, y)
+    assert model.glitches_.tolist() == [100, 101, 400]
+    assert model.score(*spring[1:]) > 0.999
+
+
+def test_pulses_that_the_input_causes_are_not_glitches(rng):
+    u = np.repeat(rng.normal(size=6), 100)
+    y = lfilter([0, 0, 1, -1], [1], u)
+    model = SystemIdentifier(5, depth=1, memory=0).fit(u, y)
+    assert not len(model.glitches_) and model.score(u, y) > 0.999
+
+
 def test_silverbox(data):
     table = np.loadtxt(data / "sysid/SNLS80mV.csv", delimiter=",", skiprows=1, usecols=(0, 1))
     u, y = table[40650:127400].T
@@ -115,6 +142,14 @@ def test_constant_channels_are_harmless(rng):
     u = np.column_stack([rng.normal(size=100), np.full(100, 7.0)])
     y = np.column_stack([lfilter([1], [1, -0.5], u[:, 0]), np.full(100, -3.0)])
     assert_allclose(SystemIdentifier().fit(u, y).simulate(u, y[:5]), y, atol=1e-4)
+
+
+@pytest.mark.parametrize("idle", [0.0, 0.1])
+def test_inputs_that_were_idle_in_training_have_no_effect(idle, rng):
+    u = rng.normal(size=(200, 3))
+    y = lfilter([1], [1, -0.5], u[:, 0])
+    model = SystemIdentifier(3).fit(np.where([True, False, False], u, idle), y)
+    assert_allclose(model.simulate(u, y[:5]), y, atol=1e-4)
 
 
 def test_an_unstable_run_gives_the_time(rng):

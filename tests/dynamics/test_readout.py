@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from simulated_systems import double_well
 
 from roughsig.dynamics import regression
-from roughsig.dynamics.ridge import Moments
+from roughsig.dynamics.moments import Moments
 
 pytest.importorskip("sklearn")
 
@@ -105,3 +105,13 @@ def test_bad_input_is_named():
             ReservoirRegressor(**settings).fit(*arguments)
     with pytest.raises(ValueError, match="fitted on 1"):
         ReservoirRegressor(8).fit(W, Y).predict(np.dstack([W, W]))
+    with pytest.raises(ValueError, match=r"if it is one path, pass \[controls\]"):
+        ReservoirRegressor(8).fit(W, Y).predict(W[0])
+
+
+def test_a_table_by_path_and_time_is_its_paths():
+    pd = pytest.importorskip("pandas")
+    W, Y = double_well(20, seed=0, steps=5)
+    tables = [pd.concat(dict(enumerate(map(pd.DataFrame, paths)))) for paths in (W, Y)]
+    found = ReservoirRegressor(8).fit(*tables).predict(tables[0])
+    assert_allclose(found, ReservoirRegressor(8).fit(W, Y).predict(W))

@@ -8,7 +8,7 @@ import numpy as np
 from roughsig._engine.compile import compiled
 from roughsig.dynamics.errors import BlowUpError
 from roughsig.dynamics.feedback import run
-from roughsig.dynamics.ridge import Moments
+from roughsig.dynamics.moments import Moments
 from roughsig.dynamics.training import Trained
 
 _BLOWN_UP = 1e12  # deviations of the training output
@@ -46,11 +46,8 @@ class Member:
 
     def advance(self, windows: np.ndarray, u: np.ndarray) -> np.ndarray:
         """Each fold's outputs under these inputs. The windows move on to their end."""
-        (folds, window, _), inputs, outputs = (
-            windows.shape,
-            u.shape[1],
-            self.trained.weights.shape[2],
-        )
+        folds, window, _ = windows.shape
+        inputs, outputs = u.shape[1], self.trained.weights.shape[2]
         before = windows[0, -1, inputs : 2 * inputs]
         new = rows_of(u, np.zeros((len(u), outputs)), self.shape.memory, before)
         rows = np.concatenate([windows, np.broadcast_to(new, (folds, *new.shape))], axis=1)

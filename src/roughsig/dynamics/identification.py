@@ -8,8 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from roughsig._engine import memory as storage
 from roughsig.dynamics.committee import Member, Shape, delayed, rows_of
-from roughsig.dynamics.feedback import Structure, feature_count
-from roughsig.dynamics.ridge import Moments
+from roughsig.dynamics.feedback import Structure, feature_count, run
+from roughsig.dynamics.moments import Moments
+from roughsig.dynamics.sensors import Plateau, plateaus
 from roughsig.dynamics.training import Stretches, Trained, train
 
 _WINDOWS = (2, 3, 5, 8, 12, 20, 32, 64)
@@ -20,6 +21,7 @@ _STRETCH = 1024  # the longest free run in training
 _MOST_FEATURES = 600
 _MARGIN = 0.1  # how far the fence stands beyond the data, as a share of their range
 _EXACT = 1e-14  # a mean square error that is as good as none
+_LEAST_OVERSHOOT = 0.15, 0.4  # at a limit, for a close model and for a rough one
 _SLACK = 4  # a member's greatest mean square error, in units of the best
 
 
@@ -63,9 +65,8 @@ def identify(
         shape = leaders[0]
         worst = trials.error(shape) * (_SLACK if trials.trained(shape).error > _EXACT else 1)
         good = [s for s in trials.done if s.depth in depths and trials.error(s) <= worst]
-        chosen = sorted(good if depth else filter(trials.earns_its_depth, good), key=trials.error)[
-            :8
-        ]
+        good = [s for s in good if depth or trials.earns_its_depth(s)]
+        chosen = sorted(good, key=trials.error)[:8]
         if n > 1.5 * _SEARCH_ROWS:
             trials, chosen = replace(trials, rows=n, earlier=trials.done, done={}), chosen[:3]
         return [trials.member(shape) for shape in sorted(chosen, key=trials.error)]
@@ -102,6 +103,18 @@ class _Trials:
         spans = spans[:: 1 + len(spans) // _SEARCH_ROWS]
         return Member(shape, self.trained(shape), Moments.of([(spans.reshape(len(spans), -1),)]))
 
+    def overshoot(self, shape: Shape, plateau: Plateau) -> float:
+        """How far a model goes beyond a plateau once its limit there is lifted."""
+        trained, sign = self.trained(shape), 2 * plateau.side - 1
+        limits = self.limits.copy()
+        limits[plateau.side, plateau.output] = sign * np.inf
+        signals = delayed(self._rows(shape), self.y.shape[1])
+        signals = np.broadcast_to(signals, (len(trained.weights), *signals.shape))
+        runs = run(trained.structure._replace(limits=limits), trained.weights, signals)
+        beyond = sign * (np.median(runs[..., plateau.output], axis=0) - plateau.level)
+        beyond = np.nan_to_num(np.pad(beyond, (shape.window - 1, 0)), nan=np.inf)
+        return float(np.quantile(beyond[plateau.samples], 0.75))
+
     def _rows(self, shape: Shape) -> np.ndarray:
         return rows_of(self.u, self.y, shape.memory, self.u[: 1 + shape.memory // 2].mean(axis=0))
 
@@ -134,24 +147,17 @@ class _Trials:
 
 
 def _with_limits(trials: _Trials, shapes: list[Shape]) -> _Trials:
-    """Saturate each output where its samples pile up, if that improves the free runs."""
-    for side, output, level, sharp in _plateaus(trials.y):
+    """Saturate each output where its samples pile up, if that improves the free runs.
+
+    They also pile up at a steady state. Only at a limit does the system press on beyond the level.
+    """
+    for plateau in plateaus(trials.y):
         limited = replace(trials, limits=trials.limits.copy(), done={})
-        limited.limits[side, output] = level
+        limited.limits[plateau.side, plateau.output] = plateau.level
         gains = [np.log(trials.error(shape) / limited.error(shape)) for shape in shapes]
-        if np.mean(gains) > (0.04 if sharp else 0.2):
+        best = min(shapes, key=limited.error)
+        helps = np.mean(gains) > (0.04 if plateau.sharp else 0.2)
+        doubt = np.clip(4 * limited.trained(best).error ** 0.5, *_LEAST_OVERSHOOT)
+        if helps and limited.overshoot(best, plateau) > doubt:
             trials = limited
     return trials
-
-
-def _plateaus(y: np.ndarray) -> Iterator[tuple[int, int, float, bool]]:
-    """Of each pile of extreme samples: side (0 is the bottom), output, level, and sharpness."""
-    noise = np.median(np.abs(np.diff(y, 3, axis=0)), axis=0) / 3  # its deviation, if it is white
-    bands = np.clip(5 * noise, 0.01 * np.ptp(y, axis=0), 0.08 * np.ptp(y, axis=0))
-    for side, sign in (1, 1), (0, -1):
-        for output, (column, band) in enumerate(zip(y.T, bands)):
-            below = np.quantile(sign * column, 0.998) - sign * column
-            top = below <= band
-            near = (~top & (below <= 2 * band)).sum()
-            if band and top.mean() > 0.01 and top.sum() > near:
-                yield side, output, float(np.median(column[top])), top.sum() > 2 * near

@@ -11,8 +11,8 @@ from roughsig._engine import memory
 from roughsig.algebra import tensors
 from roughsig.algebra.letters import SemimartingaleAlgebra
 from roughsig.dynamics.errors import BlowUpError
+from roughsig.dynamics.moments import NOTHING, Moments
 from roughsig.dynamics.reservoir import RandomizedSignature
-from roughsig.dynamics.ridge import NOTHING, Moments
 
 Arrays = Sequence[np.ndarray]
 

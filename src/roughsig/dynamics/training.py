@@ -14,7 +14,7 @@ import numpy as np
 
 from roughsig._engine.lanes import WIDTH
 from roughsig.dynamics.feedback import FEATURES, FREE, SENSITIVITIES, Structure, run
-from roughsig.dynamics.ridge import NOTHING, Moments
+from roughsig.dynamics.moments import NOTHING, Moments
 
 _PENALTIES = tuple(10.0**k for k in range(-1, -14, -1))
 # The least penalty, in residual variances per sample. Without it a smooth input earns huge weights

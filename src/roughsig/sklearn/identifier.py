@@ -9,8 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from roughsig.dynamics.committee import free_run
 from roughsig.dynamics.identification import identify
+from roughsig.dynamics.sensors import without_glitches
 from roughsig.paths.gate import as_batch, integer
 from roughsig.scales import Units, arrays_of
+from roughsig.sklearn.cases import untracked
+from roughsig.sklearn.settings import positive_or_none
 
 _FEWEST_SAMPLES = 50
 
@@ -36,6 +39,7 @@ class SystemIdentifier(BaseEstimator):
         window_, depth_, memory_, penalty_: Those of the best model.
         limits_: The least and the greatest value of each output, (2, outputs), infinite unless it
             was found to saturate.
+        glitches_: The samples at which a lone spike in `y` was interpolated away.
         validation_error_: The best model's root mean square error in held-out free runs, over the
             outputs' deviation. Having guided the choice, it is somewhat optimistic.
     """
@@ -58,8 +62,7 @@ class SystemIdentifier(BaseEstimator):
             None if getattr(self, name) is None else integer(getattr(self, name), name, least)
             for name, least in [("window", 2), ("depth", 1), ("memory", 0)]
         )
-        if self.penalty is not None and not 0 < self.penalty < np.inf:
-            raise ValueError(f"penalty must be positive, not {self.penalty}")
+        positive_or_none(self.penalty, "penalty")
         inputs, outputs = _recording(u, "u"), _recording(y, "y")
         if len(inputs) != len(outputs):
             raise ValueError(f"u has {len(inputs)} samples but y has {len(outputs)}")
@@ -68,9 +71,13 @@ class SystemIdentifier(BaseEstimator):
                 f"the recording has {len(inputs)} samples but needs at least {fewest}; the layout "
                 "is (samples, channels)"
             )
-        units = Units.of([inputs]), Units.of([outputs])
-        signals = units[0]([inputs])[0], units[1]([outputs])[0]
-        self.members_ = identify(*signals, window, depth, memory, self.penalty)
+        input_units = _input_units(inputs)
+        inputs = input_units([inputs])[0]
+        measured, outputs = outputs, without_glitches(inputs, outputs)
+        self.glitches_ = np.flatnonzero((outputs != measured).any(axis=1))
+        units = input_units, Units.of([outputs])
+        outputs = units[1]([outputs])[0]
+        self.members_ = identify(inputs, outputs, window, depth, memory, self.penalty)
         self._units, self._flat = dict(zip("uy", units)), np.ndim(y) == 1
         self._columns = {"u": as_batch(u).columns, "y": as_batch(y).columns}
         best = self.members_[0]
@@ -90,6 +97,9 @@ class SystemIdentifier(BaseEstimator):
         check_is_fitted(self)
         units, inputs = self._units, self._like_training(u, "u", "u")
         start = np.empty((0, len(units["y"].centre)))
+        y_start, names = untracked(y_start), self._columns["y"]
+        if names and hasattr(y_start, "to_frame") and set(y_start.index) == set(names):
+            y_start = y_start[list(names)]  # one row of a DataFrame
         if y_start is not None and np.size(y_start):
             one_sample = np.ndim(y_start) < 2 and np.size(y_start) == start.shape[1]
             given = np.ma.asarray(y_start).reshape(1, -1) if one_sample else y_start
@@ -129,8 +139,15 @@ class SystemIdentifier(BaseEstimator):
         return values
 
 
+def _input_units(inputs: np.ndarray) -> Units:
+    """Nothing is known of an input that never moved, so it is held where it was."""
+    units = Units.of([inputs])
+    spread = np.where(np.ptp(inputs, axis=0) > 0, units.spread, np.inf)
+    return Units(units.centre, tuple(spread.tolist()))
+
+
 def _recording(signal: Any, name: str) -> np.ndarray:
-    batch = as_batch(signal, name)
+    batch = as_batch(untracked(signal), name)
     if batch.shape:
         raise ValueError(
             f"{name} must be one recording, (samples, channels), but has leading axes "

@@ -1,4 +1,4 @@
-"""Ridge regression from running sums, so that memory does not grow with the number of rows."""
+"""Running moments of rows, which give ridge regressions in memory independent of their number."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -32,9 +32,14 @@ class Moments:
         return Moments(count, self.mean + share * gap, self.scatter + other.scatter + between)
 
     def deviations(self, features: int) -> np.ndarray:
-        """Of each feature, with a floor: one that barely moves in training may move later."""
+        """Of each feature, with a floor: one that barely moves in training may move later.
+
+        One that never moves gets the usual deviation, so that rounding earns it no weight.
+        """
         variances = np.diag(self.scatter)[:features] / self.count
-        return np.sqrt(np.maximum(variances, 1e-8 * np.median(variances) + 1e-300))
+        moving = variances > 1e-26 * variances.max()
+        usual = np.median(variances[moving]) if moving.any() else 1.0
+        return np.sqrt(np.where(moving, np.maximum(variances, 1e-8 * usual), usual))
 
     def solve(self, scales: np.ndarray, penalties: Sequence[float]) -> np.ndarray:
         """For each penalty, the weights that minimise mean square + penalty |scales * weights|^2.
