@@ -130,6 +130,7 @@ LONG = "a,b\n" + "0.5,1.5\n" * 3000
         ("date,a\nFeb-20,1.5\nJan-20,2\n", r"'date' holds neither.*'Feb-20'.*--dates"),
         ("a,b\n1.5 g,1\n2.5 g,7\n3.5 kg,2\n", r"row 3 .*'3.5 kg' is not a number"),
         ("a  b\n" + " 0.5  1.5\n" * 500 + "      2.5\n", r"line 502 has 1 of 2 fields"),
+        ("0,1\n0.1,0.995\n0.2,0.98\n", r"'0', '1', may be a point or the header"),
         ("", "empty"),
         ("a,b\n", "no rows"),
         (table().encode("utf-16"), "not UTF-8"),
@@ -195,6 +196,11 @@ def test_letter_case_never_splits_the_label_of_one_path(read):
 def test_years_or_dates_may_head_the_columns(read, header):
     data = read(f"town,{header}\nA,1.5,2,3\nB,4,5,6.5\n", each="row")
     assert data.paths[..., 0].tolist() == [[1.5, 2, 3], [4, 5, 6.5]]
+
+
+def test_a_first_row_without_a_header_is_kept(read):
+    assert read("$3\n$2.50\n").paths.ravel().tolist() == [3, 2.5]
+    assert read("A,0,1\nB,4,6.5\n").paths.tolist() == [[[0, 1], [4, 6.5]]]
 
 
 def test_a_row_far_down_settles_dates_and_decimal_marks(read):

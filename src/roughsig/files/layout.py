@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from roughsig.files.cells import is_date, is_missing, is_value, unit_of
+from roughsig.files.pathset import listed
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # A tie goes to the earlier: 1,5;2,5 has two fields.
 _TIME = re.compile(r"(date|time)(time|stamp)?\b.*", re.IGNORECASE)
@@ -78,7 +79,7 @@ def find_layout(lines: list[str], decimal: str | None) -> Layout:
 
     above = [i for i in range(first) if len(rows[i]) >= width - 1 and _names_table(rows[i], width)]
     top = max(above, key=likeness, default=None)
-    if top is None and _counts_columns(rows[first], late[-1]):
+    if top is None and _heads_columns(rows[first], late[-1]):
         top = first
     if top is None:
         if separator == "," and width == 2 and first and len(rows[first - 1]) == 1:
@@ -150,14 +151,22 @@ def _names_table(row: list[str], width: int) -> bool:
     return sum(map(bool, row)) >= max(1, min(2, width - 1))
 
 
-def _counts_columns(row: list[str], last: list[str]) -> bool:
+def _heads_columns(row: list[str], last: list[str]) -> bool:
     """Whether values head the columns: pandas's numbers from 0, or years or dates beside a name."""
     cells = row if is_value(row[0]) else row[1:]
     if len(cells) > 1 and all(map(is_date, cells)):
         return not any(map(is_date, last[1:]))
-    start = int(cells[0]) if cells[0].isdecimal() and cells != row and len(cells) > 2 else 0
-    counted = cells == [str(start + c) for c in range(len(cells))]
-    return counted and bool(re.search("[.,]", "".join(last)))
+    if len(cells) > 2 and cells != row and re.fullmatch(r"(19|20)\d\d", cells[0]):
+        return cells == [str(int(cells[0]) + c) for c in range(len(cells))]
+    counted = [str(c) for c in range(len(row))]
+    if row not in (counted, ["", *counted[:-1]]) or not re.search("[.,]", "".join(last)):
+        return False
+    if row == counted and len(row) < 3:
+        raise ValueError(
+            f"the first row, {listed(row)}, may be a point or the header that pandas gives to "
+            "columns without names; start the file with a row of names"
+        )
+    return True
 
 
 def _with_row_numbers(header: list[str], rows: list[list[str]], width: int) -> list[str]:
