@@ -145,6 +145,19 @@ def kernels(
     row_size, column_size, work_size, _ = fixed or (1, 1, 1, 0)
     b_size, tape_size, slots = owned * column_size, owned * work_size, depth * block
 
+    def advance(c: Array, wave: Wave, i: int, j: int, now: Array, ahead: Array) -> None:
+        """Coefficients are fetched a row early, because memory is slow."""
+        for q in range(owned):
+            now[q] = ahead[q]
+        _fetch(c, wave, i, j, ahead, owned)
+
+    def cross(
+        steps: Array, i: int, j: int, c: Array, a: Array, b: Array, work: Array, numbers: Array
+    ) -> None:
+        """Take the rule across one thread's cells of step i, from step j on."""
+        x, y = steps[:, i], steps[:, j]
+        rule(Tile(x, y, c, a, b, work, numbers, numbers, 1, owned, owned, len(steps)))
+
     def sweep(
         wave: Wave, pairs: Array, offsets: Array, steps: Array, c: Array, sizes: Sizes,
         numbers: Array, of_rows: Array, of_columns: Array, by_row: Array, by_thread: Array,
@@ -178,26 +191,8 @@ def kernels(
             _fetch(own, wave, 0, j, ahead, owned)
         for i in range(-group.lane, wave.rows + group.lanes - 1 - group.lane):
             if 0 <= i < count:
-                for q in range(owned):
-                    now[q] = ahead[q]
-                _fetch(own, wave, min(i + 1, count - 1), j, ahead, owned)
-                x, y = steps[:, place.x + i], steps[:, place.y + j]
-                rule(
-                    Tile(
-                        x,
-                        y,
-                        now,
-                        a[:, group.row + i],
-                        b,
-                        work,
-                        numbers,
-                        numbers,
-                        1,
-                        owned,
-                        owned,
-                        len(steps),
-                    )
-                )
+                advance(own, wave, min(i + 1, count - 1), j, now, ahead)
+                cross(steps, place.x + i, place.y + j, now, a[:, group.row + i], b, work, numbers)
                 if watched:
                     for q in range(owned):
                         largest = max(largest, abs(now[q]))
@@ -266,26 +261,8 @@ def kernels(
                     tape[k] = a[k, group.row + i]
                 for k in range(edges):
                     tape[row_edge + k] = b[k]
-                for q in range(owned):
-                    now[q] = ahead[q]
-                _fetch(own, wave, min(i + 1, count - 1), j, ahead, owned)
-                x, y = steps[:, place.x + i], steps[:, place.y + j]
-                rule(
-                    Tile(
-                        x,
-                        y,
-                        now,
-                        a[:, group.row + i],
-                        b,
-                        work,
-                        numbers,
-                        numbers,
-                        1,
-                        owned,
-                        owned,
-                        total,
-                    )
-                )
+                advance(own, wave, min(i + 1, count - 1), j, now, ahead)
+                cross(steps, place.x + i, place.y + j, now, a[:, group.row + i], b, work, numbers)
             gpu.syncthreads()
 
         bar_exponent = _enter(
