@@ -99,7 +99,7 @@ def read_paths(
             data = data if columns is None else data.select(columns)
         else:
             from roughsig.files.recordings import paths_of
-            from roughsig.files.table import open_table
+            from roughsig.files.sources import open_table
 
             with open_table(file, decimal=decimal, dates=dates) as table:
                 plain = unpacked_name(file)
