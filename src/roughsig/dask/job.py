@@ -143,7 +143,7 @@ def _planned(
     ]
     for attempt in range(_ROUNDS):
         shares = [side.share(positions) for side, positions in zip(sides, witnesses)]
-        stage = _later(staged.plan, kernel)(shares, counts, 1.2 * 2**attempt).compute()
+        stage = _later(staged.plan, kernel)(shares, counts, attempt).compute()
         length = size or _tile_size(stage, sides)
         [parts] = dask.persist(_lifts(stage, sides, widest, length, True))
         [failed] = dask.compute([[dask.delayed(_offenders)(p) for p in side] for side in parts])
