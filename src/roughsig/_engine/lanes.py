@@ -54,12 +54,15 @@ def aligned(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> np.n
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def _bits(kind: Any) -> int:
+    return (kind.dtype if isinstance(kind, Lanes) else kind).bitwidth
+
+
 def widest(*kinds: Any) -> Any:
     """The type of arithmetic on these types: lanes before floats before integers."""
     for family in (Lanes, types.Float):
-        found: list[Any] = [kind for kind in kinds if isinstance(kind, family)]
-        if found:
-            return max(found, key=lambda kind: getattr(kind, "dtype", kind).bitwidth)
+        if found := [kind for kind in kinds if isinstance(kind, family)]:
+            return max(found, key=_bits)
     return types.intp
 
 
