@@ -61,18 +61,20 @@ def make(kind, rng, length, channels, size):
     return sized(KINDS[kind](rng, length, channels), size)
 
 
-def _independent(x, y, static):
-    """Collocation in extended precision or, for long paths, pySigLib at a high order."""
+def _slow_judge(x, y, static):
+    return reference.kernel(x, y, static and reference.rbf(static.bandwidth))
+
+
+def _quick_judge(x, y, static):
+    """For long paths, pySigLib at a high order. On large rough ones it can itself be far off."""
     if len(x) * len(y) <= 20_000:
-        return reference.kernel(x, y, static and reference.rbf(static.bandwidth))
+        return _slow_judge(x, y, static)
     pysiglib = pytest.importorskip("pysiglib")
     if static is None:
         x, y = (_split(path) for path in (x, y))
     static = static and pysiglib.RBFKernel(2 * static.bandwidth**2)
     x, y = (np.array(path, order="C") for path in (x, y))
-    return np.ravel(pysiglib.sig_kernel(x, y, method="polynomial", order=14, static_kernel=static))[
-        0
-    ]
+    return pysiglib.sig_kernel(x, y, method="polynomial", order=14, static_kernel=static).item()
 
 
 def _split(path):
@@ -85,7 +87,7 @@ def excess(kernel, paths, pairwise=False):
     """The largest error / tol among the paths' pairs, or None if the kernel refuses.
 
     A far tighter solve on the fine grid points out the worst pair, and an independent solver
-    then judges that pair.
+    then judges that pair. Collocation in extended precision has the last word.
     """
     n = len(paths)
     i, j = (np.arange(n), np.roll(np.arange(n), 1)) if pairwise else np.triu_indices(n)
@@ -109,7 +111,10 @@ def excess(kernel, paths, pairwise=False):
             return np.inf
     worst = np.argmax(abs(found - tight) / scales)
     a, b = x[worst], y[worst]
-    truth = _independent(a, b, kernel.static)
-    if kernel.normalize:
-        truth /= np.sqrt(_independent(a, a, kernel.static) * _independent(b, b, kernel.static))
-    return float(abs(found[worst] - truth) / scales[worst] / kernel.tol)
+    for judge in (_quick_judge, _slow_judge):
+        truth = judge(a, b, kernel.static)
+        if kernel.normalize:
+            truth /= np.sqrt(abs(judge(a, a, kernel.static) * judge(b, b, kernel.static)))
+        if (ratio := float(abs(found[worst] - truth) / scales[worst] / kernel.tol)) <= 0.5:
+            break
+    return ratio
