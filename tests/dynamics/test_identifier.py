@@ -63,6 +63,14 @@ def test_an_overflow_is_found():
     assert model.simulate(2 * u).max() == pytest.approx(model.limits_[1, 0])
 
 
+def test_a_clipped_sensor_is_found_from_a_few_samples(rng):
+    u = rng.normal(size=600)
+    y = lfilter([1], [1, -0.5], u) + 0.1 * rng.normal(size=600)
+    top = np.sort(y)[-5]
+    model = SystemIdentifier(2, depth=1, memory=0).fit(u, np.minimum(y, top))
+    assert_allclose(model.limits_[:, 0], [-np.inf, top])
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_steady_state_is_not_a_limit(seed):
     def tank(u):

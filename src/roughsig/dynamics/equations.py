@@ -42,7 +42,7 @@ def solve(
     Args:
         fields: a function for each channel, from a state (n,) to a vector (n,); or one function
             to the matrix (n, channels) whose columns they are.
-        controls: paths, or `RoughPath`s, which give a state at each end of each block by the
+        controls: paths, or rough paths, which give a state at each end of each block by the
             log-ODE method of their degree. Above degree 1 that needs PyTorch or JAX.
         initial: the state (n,), or states (..., n) that broadcast with the controls.
         tol: the steps' estimated errors add up to about tol * max(1, |Y|), or less for a state

@@ -150,14 +150,16 @@ def _with_limits(trials: _Trials, shapes: list[Shape]) -> _Trials:
     """Saturate each output where its samples pile up, if that improves the free runs.
 
     They also pile up at a steady state. Only at a limit does the system press on beyond the level.
+    A clipped signal is proof enough, unless the limit does harm.
     """
     for plateau in plateaus(trials.y):
         limited = replace(trials, limits=trials.limits.copy(), done={})
         limited.limits[plateau.side, plateau.output] = plateau.level
         gains = [np.log(trials.error(shape) / limited.error(shape)) for shape in shapes]
+        if np.mean(gains) <= (-0.2 if plateau.clipped else 0.04 if plateau.sharp else 0.2):
+            continue
         best = min(shapes, key=limited.error)
-        helps = np.mean(gains) > (0.04 if plateau.sharp else 0.2)
         doubt = np.clip(4 * limited.trained(best).error ** 0.5, *_LEAST_OVERSHOOT)
-        if helps and limited.overshoot(best, plateau) > doubt:
+        if plateau.clipped or limited.overshoot(best, plateau) > doubt:
             trials = limited
     return trials

@@ -23,6 +23,7 @@ class Plateau(NamedTuple):
     level: float
     samples: np.ndarray  # a mask
     sharp: bool
+    clipped: bool = False  # whether it is one extreme value, repeated as no other value is
 
 
 def plateaus(y: np.ndarray) -> Iterator[Plateau]:
@@ -33,7 +34,10 @@ def plateaus(y: np.ndarray) -> Iterator[Plateau]:
             below = np.quantile(sign * column, 0.998) - sign * column
             top = below <= band
             near = (~top & (below <= 2 * band)).sum()
-            if band and top.mean() > 0.01 and top.sum() > near:
+            values, counts = np.unique(column, return_counts=True)
+            if len(values) > len(y) / 10 and counts[-side] > 3 * counts[1:-1].max():
+                yield Plateau(side, output, float(values[-side]), top, True, True)
+            elif band and top.mean() > 0.01 and top.sum() > near:
                 level = float(np.median(column[top]))
                 yield Plateau(side, output, level, top, top.sum() > 2 * near)
 

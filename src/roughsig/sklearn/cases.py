@@ -60,10 +60,10 @@ def untracked(X: Any) -> Any:
     return X if framework(X) == "numpy" else to_numpy(X)
 
 
-def dtype_of(X: Any) -> type:
+def dtype_of(X: Any) -> type[np.floating]:
     """Of results: float32 for float32, and float64 for everything else."""
     parts = X if isinstance(X, list | tuple) else [X]
-    dtypes = (getattr(part, "dtypes", getattr(part, "dtype", None)) for part in parts)
+    dtypes: list[Any] = [getattr(part, "dtypes", getattr(part, "dtype", None)) for part in parts]
     names = (str(d) for own in dtypes for d in (own if np.ndim(own) else [own]))
     return np.float32 if all(name.lower().endswith("float32") for name in names) else np.float64
 
