@@ -71,6 +71,14 @@ def test_a_clipped_sensor_is_found_from_a_few_samples(rng):
     assert_allclose(model.limits_[:, 0], [-np.inf, top])
 
 
+def test_rest_is_not_a_limit(rng):
+    u = rng.uniform(size=400)
+    u[:20] = u[200:230] = 0
+    y = lfilter([0, 1, 0.5], [1], u)
+    model = SystemIdentifier(3).fit(u, y)
+    assert_allclose(model.simulate(-u, -y[:3]), -y, atol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_steady_state_is_not_a_limit(seed):
     def tank(u):

@@ -150,7 +150,7 @@ def _with_limits(trials: _Trials, shapes: list[Shape]) -> _Trials:
     """Saturate each output where its samples pile up, if that improves the free runs.
 
     They also pile up at a steady state. Only at a limit does the system press on beyond the level.
-    A clipped signal is proof enough, unless the limit does harm.
+    A clipped signal needs less proof of either kind.
     """
     for plateau in plateaus(trials.y):
         limited = replace(trials, limits=trials.limits.copy(), done={})
@@ -160,6 +160,6 @@ def _with_limits(trials: _Trials, shapes: list[Shape]) -> _Trials:
             continue
         best = min(shapes, key=limited.error)
         doubt = np.clip(4 * limited.trained(best).error ** 0.5, *_LEAST_OVERSHOOT)
-        if plateau.clipped or limited.overshoot(best, plateau) > doubt:
+        if limited.overshoot(best, plateau) > (0.05 if plateau.clipped else doubt):
             trials = limited
     return trials

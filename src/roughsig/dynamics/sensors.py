@@ -34,12 +34,19 @@ def plateaus(y: np.ndarray) -> Iterator[Plateau]:
             below = np.quantile(sign * column, 0.998) - sign * column
             top = below <= band
             near = (~top & (below <= 2 * band)).sum()
-            values, counts = np.unique(column, return_counts=True)
-            if len(values) > len(y) / 10 and counts[-side] > 3 * counts[1:-1].max():
-                yield Plateau(side, output, float(values[-side]), top, True, True)
+            if (clipped := _clipped(sign * column)).any():
+                yield Plateau(side, output, float(column[clipped][0]), clipped, True, True)
             elif band and top.mean() > 0.01 and top.sum() > near:
                 level = float(np.median(column[top]))
                 yield Plateau(side, output, level, top, top.sum() > 2 * near)
+
+
+def _clipped(column: np.ndarray) -> np.ndarray:
+    """Where a finely resolved signal repeats its greatest value, other than by starting at rest."""
+    at_top = column == column.max()
+    _, counts = np.unique(column[~at_top], return_counts=True)
+    at_top[: at_top.argmin()] = False
+    return at_top & (len(counts) > len(column) / 10 and at_top.sum() > 3 * counts[1:].max())
 
 
 def without_glitches(u: np.ndarray, y: np.ndarray) -> np.ndarray:
