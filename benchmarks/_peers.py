@@ -9,7 +9,7 @@ import pysiglib
 from tensordev.kernel import higher_order_kernel
 
 import roughsig as rs
-from benchmarks._harness import best
+from benchmarks._harness import Row, best
 
 jax.config.update("jax_enable_x64", True)
 warnings.filterwarnings("ignore", module="pysiglib|benchmarks")
@@ -42,26 +42,38 @@ def pysiglib_gram(paths, static, setting, api=pysiglib):
     return api.sig_kernel_gram(paths, paths, static_kernel=static, n_jobs=1, **setting)
 
 
-def settings_within(tol, paths, static):
-    """Of each of pySigLib's methods, the first setting that meets `tol` on these paths."""
-    truth, found = rs.SignatureKernel(static, 1e-10).gram(paths.astype(float)), {}
-    for setting in SETTINGS:
-        method = setting.get("method")
-        if method not in found and error(pysiglib_gram(paths, static, setting), truth) <= tol:
-            found[method] = setting
-    return list(found.values())
-
-
 def fastest_within(tol, paths, static):
-    """pySigLib's quickest setting that meets `tol` on the first few paths."""
+    """pySigLib's quickest method and order that meets `tol` on the first few paths."""
     run = functools.partial(pysiglib_gram, few := paths[:6].copy(), static)
-    return min(settings_within(tol, few, static), key=lambda s: best(lambda: run(s), 0.01))
+    truth, within = rs.SignatureKernel(static, 1e-10).gram(few.astype(float)), {}
+    for setting in SETTINGS:
+        if (method := setting.get("method")) not in within and error(run(setting), truth) <= tol:
+            within[method] = setting
+    return min(within.values(), key=lambda s: best(functools.partial(run, s), 0.01))
 
 
-def described(setting):
-    return (
-        f"order {setting['order']}" if "order" in setting else f"dyadic {setting['dyadic_order']}"
-    )
+def beside_pysiglib(job, ours, peer, tol, paths, static, target):
+    """A row for `ours`, and the call `peer(setting)`, which is tried with several batch sizes.
+
+    A batch that stays in cache makes pySigLib up to ten times as fast as its default does. The
+    contenders take turns, so that a busy spell of the machine does not fall on one alone.
+    """
+    setting, times, others = fastest_within(tol, paths, static), [], []
+    for batch in {min(max(side // paths.shape[1], 1), len(paths)) for side in (400, 800, 1600)}:
+        times.append(best(ours, 0.1))
+        others.append((best(peer(setting | {"max_batch": batch}), 0.1), batch))
+    (seconds, batch), (name, value) = min(others), [*setting.items()][-1]
+    return Row(job, min(times), seconds, "pySigLib", target, f"{name}={value}, max_batch={batch}")
+
+
+def gram_row(job, paths, static=None, tol=1e-6, target=2, given=None):
+    """`given` is the same batch in the form that roughsig gets."""
+    ours = functools.partial(rs.SignatureKernel(static, tol).gram, given or paths)
+
+    def peer(setting):
+        return functools.partial(pysiglib_gram, paths, static, setting)
+
+    return beside_pysiglib(job, ours, peer, tol, paths, static, target)
 
 
 def tensordev_gram(paths, degree, block, refinement=0):

@@ -15,7 +15,7 @@ import torch
 
 import roughsig as rs
 from benchmarks._harness import Row, best, brownian, duration, share_of_peak
-from benchmarks._peers import described, fastest_within, pysiglib_gram
+from benchmarks._peers import beside_pysiglib, gram_row, pysiglib_gram
 from roughsig.files import read_paths
 from roughsig.kernels.cells.scalar import ScalarRule
 from roughsig.kernels.cells.tensor import TensorRule
@@ -25,29 +25,21 @@ from roughsig.kernels.sources import Products
 RBF = rs.RBF(1.0)
 
 
-def compared(job, paths, static=None, tol=1e-6, ours=None):
-    """`ours` is the same batch in another form."""
-    setting, kernel = fastest_within(tol, paths, static), rs.SignatureKernel(static, tol)
-    calls = partial(kernel.gram, ours or paths), partial(pysiglib_gram, paths, static, setting)
-    times = [best(call, 0.1) for call in calls]
-    return Row(job, *times, "pySigLib", 2, f"peer {described(setting)}")
-
-
 def inputs(data):
     for shape in (3, 12, 3), (29, 90, 7), (93, 90, 7):
-        yield compared(f"float32 {shape}, tol 1e-4", brownian(*shape).astype("f"), RBF, 1e-4)
+        yield gram_row(f"float32 {shape}, tol 1e-4", brownian(*shape).astype("f"), RBF, 1e-4)
     paths, rng = brownian(41, 150, 5), np.random.default_rng(0)
     lengths = rng.integers(15, 150, len(paths))
     padded = np.array([path[np.minimum(np.arange(150), n - 1)] for path, n in zip(paths, lengths)])
     ragged = [path[:n] for path, n in zip(paths, lengths)]
-    yield compared("41 ragged paths of 15 to 150 points, 5 channels", padded, RBF, ours=ragged)
+    yield gram_row("41 ragged paths of 15 to 150 points, 5 channels", padded, RBF, given=ragged)
     for static in rs.Matern(1.0, 2.5), rs.RationalQuadratic(1.0), rs.Polynomial(2):
-        yield compared(f"{type(static).__name__} {paths.shape}", paths, static)
+        yield gram_row(f"{type(static).__name__} {paths.shape}", paths, static)
     if data:
         x = read_paths(data / "long" / "long_walk.csv", window=500).paths[::2]
         x = x / x.std(axis=(0, 1)) / 10
         for name, static in ("linear", None), ("RBF", RBF):
-            yield compared(f"a walk in windows {x.shape}, {name}", x, static)
+            yield gram_row(f"a walk in windows {x.shape}, {name}", x, static)
 
 
 def truncated():
@@ -65,17 +57,22 @@ def truncated():
 
 def frameworks():
     torch.set_num_threads(1)
-    for shape in (3, 12, 3), (29, 90, 7), (93, 90, 7):
-        paths = brownian(*shape)
-        setting, gram = fastest_within(1e-6, paths, RBF), rs.SignatureKernel(RBF).gram
-        peer = partial(pysiglib_gram, static=RBF, setting=setting)
-        for name, api, x, wrap in (
-            ("PyTorch", pysiglib.torch_api, torch.tensor(paths), lambda f: f),
-            ("JAX", pysiglib.jax_api, jax.numpy.asarray(paths), jax.jit),
-        ):
-            calls = map(wrap, (gram, partial(peer, api=api)))
-            times = [best(lambda f=f, x=x: np.asarray(f(x)), 0.1) for f in calls]
-            yield Row(f"{name} {shape}, RBF", *times, "pySigLib", 2)
+    for name, api, convert, wrap in (
+        ("PyTorch", pysiglib.torch_api, torch.tensor, lambda function: function),
+        ("JAX", pysiglib.jax_api, jax.numpy.asarray, jax.jit),
+    ):
+        for shape in (3, 12, 3), (29, 90, 7), (93, 90, 7):
+            paths = brownian(*shape)
+
+            def call(function, x=convert(paths), wrap=wrap):  # noqa: B008
+                function = wrap(function)
+                return lambda: np.asarray(function(x))
+
+            def peer(setting, api=api):
+                return call(partial(pysiglib_gram, static=RBF, setting=setting, api=api))
+
+            ours = call(rs.SignatureKernel(RBF).gram)
+            yield beside_pysiglib(f"{name} {shape}, RBF", ours, peer, 1e-6, paths, RBF, 2)
 
 
 def main_loops():

@@ -14,7 +14,7 @@ import torch
 
 import roughsig as rs
 from benchmarks._harness import Row, best, brownian
-from benchmarks._peers import described, error, fastest_within, pysiglib_gram, tensordev_gram
+from benchmarks._peers import error, fastest_within, gram_row, tensordev_gram
 
 LOG_PDE = rs.LogPDE(3, 256)
 
@@ -40,15 +40,8 @@ def gram_rows():
     for tol, target in ((1e-6, 10), (1e-3, 4)):
         for static in (None, rs.RBF(1.0)):
             for shape in [*shapes, (32, 100, 300)]:
-                paths, kernel = brownian(*shape), rs.SignatureKernel(static, tol)
-                setting = fastest_within(tol, paths, static)
-                yield Row(
-                    f"gram {shape}, {'RBF' if static else 'linear'}, tol {tol:g}",
-                    best(functools.partial(kernel.gram, paths), 0.1),
-                    best(functools.partial(pysiglib_gram, paths, static, setting), 0.1),
-                    "pySigLib", target if shape in shapes else 2,
-                    f"{kernel.plan(paths).route}; peer {described(setting)}",
-                )  # fmt: skip
+                job = f"gram {shape}, {'RBF' if static else 'linear'}, tol {tol:g}"
+                yield gram_row(job, brownian(*shape), static, tol, target if shape in shapes else 2)
 
 
 def pair_rows():
@@ -65,9 +58,7 @@ def pair_rows():
         )
         ours = functools.partial(rs.SignatureKernel(static), x, y)
         job = f"one pair of {length} points, {'RBF' if static else 'linear'}"
-        yield Row(
-            job, best(ours, 0.2), best(peer, 0.2), "pySigLib", target, f"peer {described(setting)}"
-        )
+        yield Row(job, best(ours, 0.2), best(peer, 0.2), "pySigLib", target)
 
 
 def rough_rows():
