@@ -128,6 +128,7 @@ def resource_rows():
     ]:
         seconds, peak = peak_megabytes(call)
         yield Row(job, seconds, note=f"{peak:.0f} MB at the peak (limit {limit})")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     for job, paths in (("one pair", brownian(1, 400_000, 3)), ("many", brownian(3000, 200, 3))):
         threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
         start = time.perf_counter()

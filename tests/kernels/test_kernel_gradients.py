@@ -176,3 +176,10 @@ def test_padding_changes_no_gradient(rng):
     kernel, padded = Kernel(rs.RBF(1.0), 1e-10), np.concatenate([x, x[[-1, -1]]])
     (short,), (long,) = (torch_gradients(lambda x: kernel(x, y), path) for path in (x, padded))
     np.testing.assert_allclose(np.add.reduceat(long, np.arange(6)), short, atol=1e-8)
+
+
+@pytest.mark.parametrize("static", [None, rs.RBF(0.7)], ids=["linear", "rbf"])
+@pytest.mark.parametrize("channels", [64, 65, 150])
+def test_many_channels_on_several_tiles(rng, static, channels):
+    X = reference.brownian(rng, 2, 70, channels, 1.5)
+    check(torch_gradients, lambda tol, X: Kernel(static, tol).gram(X), X)

@@ -11,7 +11,9 @@ import numpy as np
 
 from roughsig._engine import memory, threads
 from roughsig._engine.compile import compiled
+from roughsig._engine.interleave import gatherer, scatterer
 from roughsig._engine.lanes import BYTES, WIDTH, aligned
+from roughsig.kernels.cells.tensor import TensorRule
 from roughsig.kernels.sweep import Job, Relay, chunk, edges_size, sweep, sweep_pullback, tile_size
 from roughsig.kernels.tile import SQUARE, Rule, Source
 
@@ -77,11 +79,17 @@ class Solved(NamedTuple):
     diagonal: np.ndarray  # if watched: log2 u(i, i) at each step of a path paired with itself
 
 
+@functools.cache
+def _movers() -> tuple[int, int]:
+    return gatherer(_NOTHING.dtype, WIDTH, False), scatterer(_NOTHING.dtype, WIDTH)
+
+
 def _job(lifted: Lifted, rule: Rule, shape: Shape, skewed: bool, backward: bool) -> Job:
     """Choose a tile that stays in the second-level cache."""
     source, width = lifted.source, lifted.steps.shape[1]
     (row_edge, column_edge), (all_rows, all_columns) = rule.edges, shape
-    side = 8000 // (width + column_edge)
+    # Only the tensor rule goes back to the steps in every cell. Sources stream them.
+    side = 8000 // (column_edge + (width if isinstance(rule, TensorRule) else width // 16))
     if backward:
         side = min(side // 2, math.isqrt(9000 // rule.tape) * 2)
     columns = min(max(side - side % SQUARE, 2 * SQUARE), source.side)
@@ -96,8 +104,8 @@ def _job(lifted: Lifted, rule: Rule, shape: Shape, skewed: bool, backward: bool)
     forwards = source.compile(False).address, rule.compile(False).address
     backwards = (source.compile(True).address, rule.compile(True).address) if backward else (0, 0)
     return Job(
-        *forwards, *backwards, width, source.overlap, row_edge, column_edge, rows, columns, tape,
-        int(skewed), -1,
+        *_movers(), *forwards, *backwards, width, source.overlap, row_edge, column_edge, rows,
+        columns, tape, int(skewed), -1,
     )  # fmt: skip
 
 

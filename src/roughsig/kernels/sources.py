@@ -17,6 +17,7 @@ from roughsig._engine.unroll import dot, load, store, unrolled, zeros
 from roughsig.kernels.tile import SQUARE, Compiled, Source, Tile, prepared
 
 _SUMS = SQUARE * SQUARE
+_RUN = 64  # channels summed at a time, so that a few rows of x stay in the nearest cache
 Square = tuple[Number, ...]
 Profile = Callable[[Number, Number], tuple[Number, Number]]
 
@@ -33,14 +34,19 @@ def _store_square(c: Pointer, stride: int, square: Square) -> None:
         store(c, r * stride, square[r * SQUARE : (r + 1) * SQUARE])
 
 
+@unrolled
+def _load_square(c: Pointer, stride: int) -> Square:
+    return tuple(c[r * stride + s] for r in range(SQUARE) for s in range(SQUARE))
+
+
 @inner
 def _add_product(
     out: Pointer, c: Pointer, steps: tuple[Number, Number], y: Pointer, shape: tuple[int, int, int]
 ) -> None:
     """out += c y, for c of (rows, columns) with the given steps, and y of (columns, width)."""
     (rows, columns, width), square = shape, stack(out, _SUMS)
-    for i in range(0, rows, SQUARE):
-        for k in range(0, width, SQUARE):
+    for k in range(0, width, SQUARE):
+        for i in range(0, rows, SQUARE):
             sums = zeros(out, _SUMS)
             for j in range(columns):
                 left = at(c, i * steps[0] + j * steps[1])
@@ -60,13 +66,15 @@ def _products_pullback(tile: Tile, bar: Tile, rows: int, columns: int) -> None:
 
 def _products(tile: Tile) -> None:
     width = tile.width
-    for i in range(0, tile.rows, SQUARE):
-        for j in range(0, tile.columns, SQUARE):
-            sums = zeros(tile.c, _SUMS)
-            for k in range(width):
-                x, y = at(tile.x, i * width + k), at(tile.y, j * width + k)
-                sums = add_products(sums, x, width, y, width)
-            _store_square(at(tile.c, i * tile.stride + j), tile.stride, sums)
+    for first in range(0, width, _RUN):
+        for i in range(0, tile.rows, SQUARE):
+            for j in range(0, tile.columns, SQUARE):
+                c = at(tile.c, i * tile.stride + j)
+                sums = _load_square(c, tile.stride) if first else zeros(c, _SUMS)
+                for k in range(first, min(first + _RUN, width)):
+                    x, y = at(tile.x, i * width + k), at(tile.y, j * width + k)
+                    sums = add_products(sums, x, width, y, width)
+                _store_square(c, tile.stride, sums)
 
 
 def _all_products_pullback(tile: Tile, bar: Tile) -> None:
@@ -153,18 +161,31 @@ def _static_routines(profile: Profile, radial: bool, even: bool) -> tuple[Callab
             store(c, r * stride, tuple(b * s for b, s in zip(bars, slopes[r * SQUARE :])))
 
     @inner
-    def square(tile: Tile, i: int, j: int) -> Square:
-        sums, width = zeros(tile.c, _SUMS), tile.width
-        for k in range(width - 1):
+    def square(tile: Tile, i: int, j: int, first: int) -> Square:
+        """The statistics of a square of points, to the end of the run of channels from `first`."""
+        c, width = at(tile.c, i * tile.stride + j), tile.width
+        sums = _load_square(c, tile.stride) if first else zeros(c, _SUMS)
+        for k in range(first, min(first + _RUN, width - 1)):
             x, y = at(tile.x, i * width + k), at(tile.y, j * width + k)
             sums = add(sums, x, y, width, tile.source_numbers[1 + k])
         return sums
 
+    @inner
+    def early_runs(tile: Tile) -> int:
+        """Sum all runs of channels but the last into c. Return where the last begins."""
+        last = (tile.width - 2) // _RUN * _RUN
+        for first in range(0, last, _RUN):
+            for i in range(0, tile.rows + 1, SQUARE):
+                for j in range(0, tile.columns + 1, SQUARE):
+                    sums = square(tile, i, j, first)
+                    _store_square(at(tile.c, i * tile.stride + j), tile.stride, sums)
+        return last
+
     def source(tile: Tile) -> None:
-        shape, weight = tile.source_numbers[0], tile.source_numbers[1]
+        shape, weight, last = tile.source_numbers[0], tile.source_numbers[1], early_runs(tile)
         for i in range(0, tile.rows + 1, SQUARE):
             for j in range(0, tile.columns + 1, SQUARE):
-                values, _ = evaluate(square(tile, i, j), shape, weight)
+                values, _ = evaluate(square(tile, i, j, last), shape, weight)
                 _store_square(at(tile.c, i * tile.stride + j), tile.stride, values)
         second_differences(tile)
 
@@ -173,22 +194,22 @@ def _static_routines(profile: Profile, radial: bool, even: bool) -> tuple[Callab
         shape, weights = tile.source_numbers[0], at(tile.source_numbers, 1)
         rows, columns, width, zero = tile.rows + 1, tile.columns + 1, tile.width, splat(0.0)
         second_differences_pullback(tile, bar)
+        last = early_runs(tile)
         for i in range(rows + SQUARE):
             tile.work[i] = zero
             for j in range(columns, tile.stride):
                 bar.c[i * tile.stride + j] = zero
         for i in range(0, rows, SQUARE):
             for j in range(0, columns, SQUARE):
-                values, slopes = evaluate(square(tile, i, j), shape, weights[0])
+                values, slopes = evaluate(square(tile, i, j, last), shape, weights[0])
                 c = at(bar.c, i * tile.stride + j)
                 chain(c, tile.stride, values, slopes, at(tile.work, i), 1)
         # With 1 for each share, one product gives both sum_j c y and sum_j c.
-        for k in range(width):
-            centre = tile.x[k] if radial else zero
-            for points, count in ((tile.x, rows), (tile.y, columns)):
-                for i in range(count):
-                    point = points[i * width + k]
-                    points[i * width + k] = point - centre if k < width - 1 else splat(1.0)
+        for points, count in ((tile.y, columns), (tile.x, rows)):
+            for i in range((count - 1) * width, -1, -width):  # the centre, x's first point, is last
+                for k in range(width - 1 if radial else 0):
+                    points[i + k] -= tile.x[k]
+                points[i + width - 1] = splat(1.0)
         _products_pullback(tile, bar, rows, columns)
         for points, out, count in ((tile.x, bar.x, rows), (tile.y, bar.y, columns)):
             for i in range(0, count * width, width):

@@ -34,7 +34,9 @@ from roughsig.kernels.tile import SQUARE, Tile
 class Job(NamedTuple):
     """What stays the same for all pairs of a call."""
 
-    source: int  # addresses
+    gather: int  # addresses
+    scatter: int
+    source: int
     rule: int
     source_pullback: int
     rule_pullback: int
@@ -129,31 +131,16 @@ def _place(
 
 
 @inner
-def _gather(into: Pointer, total: int, source: Pointer, place: Pointer) -> None:
+def _gather(job: Job, into: Pointer, total: int, source: Pointer, place: Pointer) -> None:
     """Fill each lane from its own run of `source`, and then with zeros."""
-    starts, shortest, same, out = load(place, 0, WIDTH), total, True, scalars(into)
-    for lane in range(WIDTH):
-        shortest, same = min(shortest, place[WIDTH + lane]), same and place[lane] == place[0]
-    if same:
-        for k in range(shortest):
-            into[k] = splat(source[starts[0] + k])
-    else:
-        for k in range(shortest):
-            for lane in range(WIDTH):
-                out[k * WIDTH + lane] = source[starts[lane] + k]
-    for k in range(shortest, total):
-        into[k] = splat(0.0)
-    for lane in range(WIDTH):
-        for k in range(shortest, place[WIDTH + lane]):
-            out[k * WIDTH + lane] = source[place[lane] + k]
+    call(job.gather, (scalars(into), total, source, place, total, 0))
 
 
 @inner
-def _scatter(edge: Pointer, target: Pointer, place: Pointer) -> None:
-    for lane in range(WIDTH):
-        numbers, out = at(scalars(edge), lane), at(target, place[lane])
-        for k in range(place[WIDTH + lane]):
-            out[k] = numbers[k * WIDTH]
+def _scatter(job: Job, tile: Tile, edges: Pointer, place: Pointer) -> None:
+    """Store the edges of a tile's rows."""
+    total = tile.rows * job.row_edge + 1
+    call(job.scatter, (scalars(at(tile.a, -1)), total, edges, place, total))
 
 
 @inner
@@ -189,15 +176,15 @@ def _padded(count: int) -> int:
 @inner
 def _fetch(job: Job, tile: Tile, steps: Pointer, where: Pointer, new_band: bool) -> None:
     """Load the steps of each lane's tile, and compute its coefficients."""
-    _gather(tile.x, _padded(tile.rows + job.overlap) * job.width, steps, at(where, _X))
+    _gather(job, tile.x, _padded(tile.rows + job.overlap) * job.width, steps, at(where, _X))
     if new_band:
-        _gather(tile.y, _padded(tile.columns + job.overlap) * job.width, steps, at(where, _Y))
+        _gather(job, tile.y, _padded(tile.columns + job.overlap) * job.width, steps, at(where, _Y))
     call(job.source, (tile,))
 
 
 @inner
 def _receive(job: Job, tile: Tile, edges: Pointer, place: Pointer, new_band: bool) -> None:
-    _gather(at(tile.a, -1), tile.rows * job.row_edge + 1, edges, place)
+    _gather(job, at(tile.a, -1), tile.rows * job.row_edge + 1, edges, place)
     if new_band:
         for k in range(-1, tile.columns * job.column_edge):
             tile.b[k] = splat(0.0)
@@ -289,7 +276,7 @@ def sweep(
                 _fetch(job, tile, scalars(steps), where, step == 0)
                 _enter(job, tile, kept, where, step, border)
                 call(job.rule, (tile,))
-                _scatter(at(tile.a, -1), kept, at(where, _OUT))
+                _scatter(job, tile, kept, at(where, _OUT))
                 if len(peaks):
                     _watch(job, tile, where, spans, scalars(peaks), scalars(diagonal))
                 for lane in range(WIDTH):
@@ -348,7 +335,7 @@ def sweep_pullback(
                 break
             _fetch(job, tile, scalars(steps), where, step == 0)
             call(job.rule, (tile,))
-            _scatter(at(tile.a, -1), kept, at(where, _OUT))
+            _scatter(job, tile, kept, at(where, _OUT))
         relayed = 0 <= job.band < bands - 1
         for visit in range(total - 1, -1, -1):
             step = visit % length
@@ -372,7 +359,7 @@ def sweep_pullback(
                 bar.x[k] = splat(0.0)
             call(job.rule_pullback, (tile, bar))
             call(job.source_pullback, (tile, bar))
-            _scatter(at(bar.a, -1), kept, at(where, _IN))
+            _scatter(job, bar, kept, at(where, _IN))
             for lane in range(WIDTH):
                 pair = where[_PAIR + lane]
                 exponent = scalars(tile.a)[lane - WIDTH] + scalars(bar.a)[lane - WIDTH]
