@@ -19,6 +19,7 @@ from roughsig.kernels.tile import SQUARE, Rule, Source
 
 SECONDS_PER_OPERATION = 2e-11  # of one lane's multiply-add; only ratios of costs decide anything
 _LEAST_OPERATIONS, _TASK_OPERATIONS = 1e7, 2e8
+_START_OPERATIONS = 4e6  # what starting a task costs in Python
 _LONG_OPERATIONS = 1e8  # from here a pair is worth lanes and threads of its own
 _NOTHING = np.empty(0)
 _NEVER = np.zeros(1, np.int64)
@@ -142,7 +143,7 @@ def _shares(
     if largest != work.min():  # give a register's lanes grids of like shape, large ones first
         rest = rest[np.argsort(-(rows[rest] << 32) - columns[rest], kind="stable")]
     done = np.cumsum(work[rest])[WIDTH - 1 :: WIDTH]
-    size = max(least, min(_TASK_OPERATIONS, total / 32), total / most)
+    size = max(least, min(_TASK_OPERATIONS, math.sqrt(total * _START_OPERATIONS)), total / most)
     cuts = WIDTH * (np.flatnonzero(np.diff(done // size, prepend=0)) + 1)
     tasks = [(part, False) for part in np.split(rest, cuts) if len(part)]
     return tasks, list(np.flatnonzero(long)), total  # type: ignore[return-value]
