@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -85,7 +86,8 @@ def full_disk():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
     try:
-        yield
+        with mock.patch("sys.dont_write_bytecode", True):  # or half a .pyc file could be left
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

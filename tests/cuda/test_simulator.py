@@ -20,6 +20,6 @@ def test_kernels_in_the_simulator():
         env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
         capture_output=True,
         text=True,
-        timeout=1200,
+        timeout=390,
     )
     assert done.returncode == 0, done.stdout + done.stderr

@@ -110,6 +110,7 @@ def test_a_write_that_fails_on_a_worker_is_an_error_and_is_resumed(client, expec
     import resource
 
     def limit(size):
+        sys.dont_write_bytecode = True  # or a late import would leave half a .pyc file
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     store = tmp_path / "K.zarr"
