@@ -22,7 +22,7 @@ docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -W --keep-going -q docs build/docs
 
 benchmarks: $(VENV)/.test
-	$(BIN)/pip install -q tensordev reservoirpy
+	$(BIN)/pip install -q tensordev reservoirpy $(if $(DATA),aeon)
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 
 $(BIN)/pip:
