@@ -75,19 +75,30 @@ def frameworks():
             yield beside_pysiglib(f"{name} {shape}, RBF", ours, peer, 1e-6, paths, RBF, 2)
 
 
+def multiply_adds(rule):
+    """In one cell, its coefficient aside. `rule.cost` would count loads and stores too."""
+    p = rule.order
+    if isinstance(rule, ScalarRule):
+        return 2 * p * (p + 1) - 1
+    d, m = rule.channels, rule.degree
+    adjoint, product = (sum((k - 1) * d**k for k in range(2, top + 1)) for top in (m, m - 1))
+    return 2 * p**2 * (adjoint + product + 3 * rule.size)
+
+
 def main_loops():
-    """The sweep alone, with the multiply-adds that its rule and source declare."""
-    i, j = np.triu_indices(31)
+    """The sweep alone."""
+    i, j = np.triu_indices(15)
     for name, rule, width in [
         ("fine grid, order 4, 8 channels", ScalarRule(4), 8),
         ("fine grid, order 8, 8 channels", ScalarRule(8), 8),
         ("fine grid, order 3, 128 channels", ScalarRule(3), 128),
         ("blocks of degree 3, order 4, 4 channels", TensorRule(4, 4, 3), 84),
+        ("blocks of degree 4, order 1, 4 channels", TensorRule(1, 4, 4), 340),
     ]:
-        steps = np.random.default_rng(0).normal(size=(31 * 128, width)) / 16 / width**0.5
-        lifted = Lifted(steps, np.arange(32) * 128, Products())
+        steps = np.random.default_rng(0).normal(size=(15 * 128, width)) / 16 / width**0.5
+        lifted = Lifted(steps, np.arange(16) * 128, Products())
         seconds = best(partial(solve, lifted, rule, i, j), 0.2)
-        work = len(i) * 128**2 * lifted.cost(rule)
+        work = len(i) * 128**2 * (multiply_adds(rule) + width)
         yield Row(f"main loop, {name}", seconds, note=share_of_peak(work, seconds))
 
 
