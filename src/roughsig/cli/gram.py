@@ -33,6 +33,7 @@ roughsig gram paths.npy --raw --degree 3 --block 32 --plan
 roughsig gram huge.parquet --id trial --scheduler tcp://10.0.0.5:8786 --output K.zarr
 """
 
+# A copy of `scales.STATIC_KERNELS`, whose module is too slow to import for --help.
 _STATIC = ("linear", "rbf", "matern12", "matern32", "matern52", "quadratic", "polynomial")
 _MOST_PRINTED, _MOST_SAMPLED = 16, 2000
 

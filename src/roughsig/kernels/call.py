@@ -24,19 +24,19 @@ from roughsig.kernels.weights import checked_weights
 from roughsig.paths.gate import Batch
 from roughsig.signatures.cuda import MOST_CHANNELS
 
-_ROUTES: tuple[Any, ...] = (Grid, Blocks, Explicit, JumpGrid)
+ROUTES: tuple[Any, ...] = (Grid, Blocks, Explicit, JumpGrid)
 _ROUTE_BYTES = 32
 
 
 def _encode(route: Any) -> np.ndarray:
     """A route as bytes, so that a framework can carry it from the forward call to the pullback."""
-    numbers = [_ROUTES.index(type(route)), *vars(route).values(), 0, 0]
+    numbers = [ROUTES.index(type(route)), *vars(route).values(), 0, 0]
     return np.array(numbers[:4], np.float64).view(np.uint8)
 
 
 def _decode(code: np.ndarray) -> Any:
     kind, *numbers = np.frombuffer(np.asarray(code).tobytes())
-    route = _ROUTES[int(kind)]
+    route = ROUTES[int(kind)]
     types: list[Any] = [field.type for field in fields(route)]
     return route(*(cast(number) for cast, number in zip(types, numbers)))
 

@@ -16,7 +16,7 @@ import numpy as np
 from roughsig._engine import memory
 from roughsig._engine.cuda import Device, device_index
 from roughsig.kernels import evaluate
-from roughsig.kernels.call import Call
+from roughsig.kernels.call import ROUTES, Call
 from roughsig.kernels.custom import Custom
 from roughsig.kernels.kernel import SignatureKernel
 from roughsig.kernels.lift import Lift, Proposal, Swept
@@ -26,18 +26,13 @@ from roughsig.kernels.request import Request
 from roughsig.kernels.routes import blocks
 from roughsig.kernels.routes.blocks import Blocks
 from roughsig.kernels.routes.explicit import Explicit, Features
-from roughsig.kernels.routes.grid import Grid
-from roughsig.kernels.routes.jumps import JumpGrid
 from roughsig.kernels.schedule import SECONDS_PER_OPERATION, Lifted, Solved
 from roughsig.kernels.solvers import PredictorCorrector
 from roughsig.kernels.sources import Products
 from roughsig.paths.gate import Batch
 
-_ROUTES = {route.__name__: route for route in (Grid, Blocks, Explicit, JumpGrid)}
 _MOST_OFFENDERS = 4
-_LEAST_MEASURABLE = (
-    1e-5  # tol; a distance is found from its square, which must stand above rounding
-)
+_LEAST_MEASURABLE = 1e-5  # tol; a distance comes from its square, which must stand above rounding
 _NOTHING = np.empty(0)
 
 
@@ -86,7 +81,7 @@ class Stage:
 
     @classmethod
     def from_record(cls, kernel: SignatureKernel, record: dict[str, Any]) -> "Stage":
-        [route] = [kind(**record[name]) for name, kind in _ROUTES.items() if name in record]
+        [route] = [kind(**record[kind.__name__]) for kind in ROUTES if kind.__name__ in record]
         return cls(kernel, route, record["description"], record["seconds"], record["bytes"])
 
 
